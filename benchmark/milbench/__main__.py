@@ -1,0 +1,3 @@
+from milbench.cli import app
+
+app(prog_name="milbench")

@@ -1,0 +1,37 @@
+"""Intervals and tests that allow for the overlap between the training parts of splits."""
+
+import numpy as np
+import polars as pl
+from scipy import special
+
+
+def nadeau_bengio(splits: pl.DataFrame, by: list[str]) -> pl.DataFrame:
+    """The corrected t-test (Nadeau and Bengio, 2003) on each group's mean `value`.
+
+    `splits` has a row per split, with `value`, `n_train` and `n_test`. The result has `estimate`,
+    `splits`, a 95% interval and a two-sided `p`. One split gives neither; nor do several that
+    agree exactly, unless on 0, for they show nothing about the spread.
+    """
+    inflation = 1 / pl.len() + pl.col("n_test").mean() / pl.col("n_train").mean()
+    groups = splits.group_by(by, maintain_order=True).agg(
+        estimate=pl.col("value").mean(),
+        splits=pl.len().cast(pl.Int64),
+        error=(inflation * pl.col("value").var()).sqrt(),
+    )
+    estimate, error = groups["estimate"].to_numpy(), groups["error"].to_numpy()
+    freedom = groups["splits"].to_numpy() - 1.0
+    all_zero = (error < 1e-12) & (np.abs(estimate) < 1e-12)
+    error = np.where(error < 1e-12, np.nan, error)
+    margin = np.where(all_zero, 0, special.stdtrit(freedom, 0.975) * error)
+    p = np.where(all_zero, 1, 2 * special.stdtr(freedom, -np.abs(estimate) / error))
+    found = {"ci_low": estimate - margin, "ci_high": estimate + margin, "p": p}
+    return groups.drop("error").with_columns(
+        pl.Series(name, values, nan_to_null=True) for name, values in found.items()
+    )
+
+
+def holm(p: pl.Expr) -> pl.Expr:
+    """Holm's adjustment of one family of p-values. Nulls are not counted as tests."""
+    ascending = p.sort(nulls_last=True)
+    adjusted = (ascending * (p.count() - pl.int_range(pl.len()))).cum_max().clip(upper_bound=1)
+    return adjusted.gather(p.arg_sort(nulls_last=True).arg_sort())

@@ -1,0 +1,1 @@
+"""Label tables, the files they refer to, patients and splits."""

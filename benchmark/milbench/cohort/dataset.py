@@ -1,0 +1,47 @@
+"""One entry under `datasets` in a study file."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal
+
+from milbench.errors import Refusal
+from milbench.options import Option
+
+SLIDE_COLUMNS = (
+    *("slide_id", "slide", "slide_name", "filename", "file", "wsi_id", "wsi", "wsi_filename"),
+    *("image_id", "image", "image_name", "bag_name", "bag_id", "bag"),
+)
+PATIENT_COLUMNS = (
+    *("patient_id", "patient", "patient_name", "patient_number", "patient_no", "patient_nr"),
+    *("patient_barcode", "bcr_patient_barcode", "pat_id", "pid", "mrn", "subject_id", "subject"),
+    *("participant_id", "participant", "donor_id", "donor", "case_id", "case", "case_number"),
+    *("case_no", "case_submitter_id", "submitter_id"),
+)
+LABEL_COLUMNS = ("label", "labels", "class", "target")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Columns:
+    slide: Annotated[str | None, Option("found unprompted if it has a usual name")] = None
+    patient: Annotated[str | None, Option("likewise; `none` if each slide is a patient")] = None
+    label: Annotated[str | None, Option("found unprompted if named label, class or target")] = None
+    site: Annotated[str | None, Option("hospital or scanner, shown against the label")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset:
+    labels: Annotated[Path, Option("a CSV, TSV, Excel or Parquet table with one row per slide")]
+    slides: Annotated[Path | None, Option("a folder of slides")] = None
+    features: Annotated[Path | None, Option("or a folder of .pt, .h5 or .npy features")] = None
+    columns: Annotated[Columns, Option("the table's column names")] = field(default_factory=Columns)
+    positive: Annotated[str | None, Option("of two classes; by default the last in order")] = None
+    missing: Annotated[Literal["refuse", "skip"], Option("rows without a file")] = "refuse"
+    mpp: Annotated[
+        float | None, Option("µm/px of slides that state no resolution", ge=0.05, le=20)
+    ] = None
+
+    def __post_init__(self) -> None:
+        if (self.slides is None) == (self.features is None):
+            raise Refusal("give either `slides` or `features`.")
+        if self.features is not None and self.mpp is not None:
+            raise Refusal("`mpp` has no effect on ready-made features. Remove it.")

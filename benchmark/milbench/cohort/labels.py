@@ -1,0 +1,34 @@
+"""Turns the cells of a label column into classes."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+MISSING = frozenset(
+    {"", "na", "n/a", "n.a.", "<na>", "nan", "null", "#n/a", "?", "-", "--", "–", "—"}
+    | {"unknown", "missing", "[not available]", "[unknown]", "not available", "not reported"}
+)
+
+
+def fold_label(text: str) -> str:
+    """The form under which `Tumor` and `tumor `, or `1`, `01` and `1.0`, are one class."""
+    folded = " ".join(text.split()).casefold()
+    whole = re.fullmatch(r"(-?\d+)([.,]0{1,2})?", folded)
+    return str(int(whole[1])) if whole else folded
+
+
+def class_names(cells: Iterable[str]) -> dict[str, str]:
+    """Each folded label with its commonest spelling, in class order, less missing values."""
+    spellings = Counter(cells)
+    missing = MISSING - {"-"} if "+" in spellings else MISSING
+    names: dict[str, str] = {}
+    for spelling in sorted(spellings, key=lambda text: (-spellings[text], len(text), text)):
+        if (folded := fold_label(spelling)) not in missing:
+            names.setdefault(folded, " ".join(spelling.split()))
+    return dict(sorted(names.items(), key=lambda item: _natural_order(item[0])))
+
+
+def _natural_order(label: str) -> tuple[bool, list[int | str]]:
+    # `+` comes last because the last of two classes is the positive one by default.
+    parts = re.split(r"(\d+)", label)
+    return label == "+", [int(part) if odd % 2 else part for odd, part in enumerate(parts)]

@@ -1,0 +1,69 @@
+"""The ways in which input can be wrong, and helpers for saying so."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class Refusal(Exception):
+    """Input that no work should start on. Each problem names its place and its remedy."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__(*problems)
+        self.problems = list(problems)
+
+    def __str__(self) -> str:
+        return "\n".join(self.problems)
+
+
+class SlideError(Exception):
+    """One slide or feature file cannot be used. The others go on."""
+
+
+class Problems:
+    """Gathers problems, so that users learn of all of them at once."""
+
+    def __init__(self) -> None:
+        self.found: list[str] = []
+
+    def add(self, problem: str) -> None:
+        if problem not in self.found:
+            self.found.append(problem)
+
+    @contextmanager
+    def gather(self, where: str = "") -> Iterator[None]:
+        """Keep the problems of a refusal inside the block, and go on after it."""
+        try:
+            yield
+        except Refusal as refusal:
+            for problem in refusal.problems:
+                self.add(f"{where}: {problem}" if where else problem)
+
+    def refuse_if_any(self) -> None:
+        if self.found:
+            raise Refusal(*self.found)
+
+
+def some(items: Iterable[object], limit: int = 12) -> str:
+    """The first few items, and how many more there are."""
+    names = [str(item) for item in items]
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def suggest(word: object, choices: Iterable[str]) -> str:
+    """A sentence with the nearest valid choice, or with the choices if none is near."""
+    folded = {choice.casefold(): choice for choice in choices}
+    if near := get_close_matches(str(word).casefold(), folded, n=1):
+        return f"Did you mean '{folded[near[0]]}'?"
+    return f"Choose from: {some(folded.values(), 20)}." if folded else "It takes no options."
+
+
+def describe(error: BaseException) -> str:
+    """An exception in one line."""
+    text = " ".join(str(error).split())[:400]
+    return text if isinstance(error, SlideError | Refusal) else f"{type(error).__name__}: {text}"

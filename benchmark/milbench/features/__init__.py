@@ -1,0 +1,1 @@
+"""Encoders, the embedding loop, and the files that hold features."""

@@ -1,0 +1,48 @@
+"""What every model takes, returns and promises."""
+
+from typing import ClassVar, NamedTuple
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class Bag(NamedTuple):
+    """B bags of up to N tiles. Padding rows hold finite values that must change no output."""
+
+    features: Tensor
+    """(B, N, D)"""
+    mask: Tensor | None = None
+    """(B, N), true on real tiles. None when nothing is padded."""
+    coords: Tensor | None = None
+    """(B, N, 2), level-0 pixels. Given to models that need "coordinates"."""
+    noise: Tensor | None = None
+    """(B, N, `noise_per_tile`), uniform in [0, 1). Given in training only."""
+
+
+class Output(NamedTuple):
+    logits: Tensor
+    """(B, C)"""
+    scores: Tensor
+    """(B, N). A higher score means that the tile weighed more in the prediction."""
+    extras: tuple[Tensor, ...] = ()
+    """Whatever else the model's own `loss` and `probabilities` need."""
+
+
+class Model(nn.Module):
+    """Built as `Model(features, classes, **options)`; `forward` maps a Bag to an Output."""
+
+    name: ClassVar[str]
+    needs: ClassVar[frozenset[str]] = frozenset()
+    """Of "coordinates" and "order"."""
+    stackable: ClassVar[bool] = False
+    """Whether `forward` and `loss` run under `torch.vmap`, with no buffers and no own draws."""
+    noise_per_tile: int = 0
+    """How many random numbers per tile the model wants in `Bag.noise`."""
+
+    def loss(self, output: Output, target: Tensor) -> Tensor:
+        """One loss per bag, for soft targets of shape (B, C)."""
+        return -(target * functional.log_softmax(output.logits, -1)).sum(-1)
+
+    def probabilities(self, output: Output) -> Tensor:
+        """(B, C), with rows that sum to 1."""
+        return output.logits.softmax(-1)

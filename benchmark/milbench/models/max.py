@@ -1,0 +1,53 @@
+from typing import Annotated, Literal
+
+import torch
+from torch import nn
+
+from milbench.models.base import Bag, Model, Output
+from milbench.models.blocks import for_predicted_class, hide_padding, take_tiles
+from milbench.options import Option
+
+INSTANCE_WIDTH = 512
+INSTANCE_DROPOUT = 0.25
+
+
+class MaxPool(Model):
+    """Max pooling, over each feature or over the tiles' own predictions.
+
+    `embedding`: a linear head on the per-feature maximum.
+    `instance`: a two-layer classifier scores every tile, and the bag takes the logits of the tile
+    that is surest of the second class, or of any class when there are more than two.
+    """
+
+    name = "max"
+
+    def __init__(
+        self,
+        features: int,
+        classes: int,
+        *,
+        pool: Annotated[
+            Literal["embedding", "instance"], Option("what the maximum is taken over")
+        ] = "embedding",
+    ) -> None:
+        super().__init__()
+        self.pool = pool
+        self.head: nn.Module = nn.Linear(features, classes)
+        if pool == "instance":
+            self.head = nn.Sequential(
+                nn.Linear(features, INSTANCE_WIDTH),
+                nn.ReLU(),
+                nn.Dropout(INSTANCE_DROPOUT),
+                nn.Linear(INSTANCE_WIDTH, classes),
+            )
+
+    def forward(self, bag: Bag) -> Output:
+        tile_logits = self.head(bag.features)
+        with torch.no_grad():
+            sureness = hide_padding(tile_logits.log_softmax(-1), bag.mask)
+        if self.pool == "embedding":
+            logits = self.head(hide_padding(bag.features, bag.mask).amax(1))
+            return Output(logits, for_predicted_class(sureness, logits).exp())
+        ranking = sureness[..., 1] if sureness.shape[-1] == 2 else sureness.amax(-1)
+        logits = take_tiles(tile_logits, ranking.argmax(1, keepdim=True)).squeeze(1)
+        return Output(logits, ranking.exp())

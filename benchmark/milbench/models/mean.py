@@ -1,0 +1,31 @@
+import torch
+from torch import nn
+
+from milbench.models.base import Bag, Model, Output
+from milbench.models.blocks import for_predicted_class
+
+
+class MeanPool(Model):
+    """A linear head on the mean tile: the baseline that a model has to beat.
+
+    A tile's score is how far the head, applied to that tile alone, favours the predicted class.
+    """
+
+    name = "mean"
+    stackable = True
+
+    def __init__(self, features: int, classes: int) -> None:
+        super().__init__()
+        self.head = nn.Linear(features, classes)
+
+    def forward(self, bag: Bag) -> Output:
+        if bag.mask is None:
+            pooled = bag.features.mean(1)
+        else:
+            shares = bag.mask / bag.mask.sum(1, keepdim=True)
+            pooled = (shares[:, None].to(bag.features.dtype) @ bag.features).squeeze(1)
+        logits = self.head(pooled)
+        with torch.no_grad():
+            tile_logits = self.head(bag.features)
+            margins = tile_logits - tile_logits.mean(-1, keepdim=True)
+        return Output(logits, for_predicted_class(margins, logits))

@@ -1,0 +1,1 @@
+"""The stages in order: features, runs, results."""

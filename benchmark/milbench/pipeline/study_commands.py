@@ -1,0 +1,91 @@
+"""What `check`, `embed` and `run` do with a study file."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from milbench.analysis.results import slide_failures
+from milbench.errors import Refusal, count
+from milbench.pipeline import describe
+from milbench.pipeline.extraction import extract
+from milbench.pipeline.manifest import write_manifest
+from milbench.pipeline.outcome import Outcome
+from milbench.pipeline.publishing import publish, show_failures, write_table
+from milbench.pipeline.results import slide_table
+from milbench.pipeline.runs import plan_runs, train_runs, untrained
+from milbench.pipeline.terminal import Terminal
+from milbench.runtime.cluster import Cluster
+from milbench.study.plan import Plan, make_plan
+
+ROWS_SHOWN = 40
+
+
+def check(study: Path, terminal: Terminal) -> Outcome:
+    plan = make_plan(study)
+    table = describe.plan_table(plan)
+    describe.show_plan(plan, terminal)
+    terminal.table(table.columns, table.head(ROWS_SHOWN).rows())
+    if len(table) > ROWS_SHOWN:
+        terminal.say(f"and {count(len(table) - ROWS_SHOWN, 'more configuration')}")
+    for features in plan.feature_sets:
+        stored = sum(state.stored for state in features.slides.values())
+        to_do = sum(state.pending for state in features.slides.values())
+        dataset, encoder, _ = features.names.values()
+        terminal.say(f"Features of {dataset}, {encoder}: {stored:,} stored, {to_do:,} to do")
+    failures = slide_failures(slide_table(describe.slide_rows(plan)))
+    show_failures(failures, terminal)
+    terminal.say(f"Ready to run. Output: {plan.study.output.root}")
+    return Outcome(table, failures)
+
+
+def embed(study: Path, address: str | None, workers: int | None, terminal: Terminal) -> Outcome:
+    with _with_features(study, address, workers, terminal) as (plan, _):
+        slides = slide_table(describe.slide_rows(plan))
+        write_table(index := plan.study.output.root / "slides.csv", slides)
+    show_failures(failures := slide_failures(slides), terminal)
+    terminal.say(f"Feature files are listed in {index}")
+    return Outcome(slides, failures)
+
+
+def run(study: Path, address: str | None, workers: int | None, terminal: Terminal) -> Outcome:
+    with _with_features(study, address, workers, terminal) as (plan, cluster):
+        output = plan.study.output
+        planned = plan_runs(plan)
+        if waiting := untrained(plan, planned):
+            cluster.start()
+        manifest = describe.manifest_of(plan, planned)
+        for table in output.tables:  # if we are interrupted, none may describe an earlier study
+            table.unlink(missing_ok=True)
+        write_manifest(output, manifest)
+        if not waiting:
+            terminal.say("Every run is already trained.")
+        train_runs(plan, waiting, cluster, terminal)
+        cluster.close()
+        results = publish(output, manifest, terminal, plan.study.mlflow.uri).results
+    return Outcome(results.runs, results.failures)
+
+
+@contextmanager
+def _with_features(
+    study: Path, address: str | None, workers: int | None, terminal: Terminal
+) -> Iterator[tuple[Plan, Cluster]]:
+    if workers is not None and workers < 1:
+        raise Refusal("workers must be at least 1.")
+    plan = make_plan(study)
+    output = plan.study.output
+    output.store.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(output.store / "run.lock").acquire(blocking=False)
+    except Timeout:
+        raise Refusal(
+            f"another milbench is at work in {output.root}. Wait for it to end."
+        ) from None
+    with lock, Cluster(address, workers, output.log) as cluster:
+        describe.show_plan(plan, terminal)
+        shown = len(plan.notices)
+        plan.study.digests.save()
+        extract(plan, cluster, terminal)
+        terminal.notices(plan.notices[shown:])
+        yield plan, cluster

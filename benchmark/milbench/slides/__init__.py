@@ -1,0 +1,1 @@
+"""Reading slides, finding their tissue, and placing tiles on it."""

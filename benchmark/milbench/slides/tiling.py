@@ -1,0 +1,123 @@
+"""Where a slide's tiles lie."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Annotated, Literal
+
+import cv2
+import numpy as np
+
+from milbench.errors import SlideError
+from milbench.options import Option
+from milbench.slides.reader import Slide
+from milbench.slides.tissue import tissue_mask
+from milbench.storage import content_key
+
+VERSION = 1  # raise it when the same slide and settings would give other tiles
+# The overview has this many pixels along a tile's side, so tile edges fall on its pixel edges.
+CELLS = 16
+MAX_POSITIONS = 4_000_000
+OVERVIEW_BLOCK_PIXELS = 2048
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tiling:
+    mpp: Annotated[float, Option("microns per pixel of a tile", ge=0.05, le=100)] = 0.5
+    size: Annotated[int, Option("a tile's side in pixels", ge=32, le=4096)] = 256
+    random: Annotated[
+        int | None, Option("this many tiles at random positions, not a grid", ge=1, le=1_000_000)
+    ] = None
+    min_tissue: Annotated[
+        float, Option("the share of a tile that must be tissue; 0 keeps every tile", ge=0, le=1)
+    ] = 0.5
+    tolerance: Annotated[
+        float, Option("how far mpp may be missed to avoid resampling; 0 is exact", ge=0, le=0.25)
+    ] = 0.05
+    coarser_slides: Annotated[
+        Literal["fail", "upsample"], Option("what becomes of slides scanned coarser than mpp")
+    ] = "fail"
+
+    def footprint(self, slide_mpp: float) -> int:
+        """A tile's side in level-0 pixels."""
+        scale = self.mpp / slide_mpp
+        native = 2.0 ** round(math.log2(scale))
+        if abs(native / scale - 1) <= self.tolerance:
+            scale = native
+        footprint = round(self.size * scale)
+        if footprint < self.size and self.coarser_slides == "fail":
+            raise SlideError(
+                f"it was scanned at {slide_mpp:g} µm/px, coarser than the {self.mpp:g} asked for. "
+                "Raise tiling.mpp, or set `tiling: {coarser_slides: upsample}`."
+            )
+        return footprint
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All but the slide that its tiles depend on."""
+
+    tiling: Tiling
+    fallback_mpp: float | None
+    seed: int
+
+    def key(self, digest: str) -> str:
+        seed = None if self.tiling.random is None else self.seed
+        return content_key(VERSION, digest, asdict(self.tiling), self.fallback_mpp, seed)
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """Tile corners (x, y) in level-0 pixels, from top to bottom, and their geometry."""
+
+    coords: np.ndarray
+    footprint: int
+    size: int
+    mpp: float
+
+
+def place_tiles(
+    slide: Slide, slide_mpp: float, tiling: Tiling, seed: Sequence[int] = (0,)
+) -> Tiles:
+    """Tiles that lie wholly inside the slide and hold enough tissue. There may be none."""
+    footprint = tiling.footprint(slide_mpp)
+    if (slide.width // footprint) * (slide.height // footprint) > MAX_POSITIONS:
+        raise SlideError(
+            f"it has room for more than {MAX_POSITIONS:,} tiles. Check its resolution "
+            f"({slide_mpp:g} µm/px), or raise tiling.mpp or tiling.size."
+        )
+    coords = np.empty((0, 2), np.int64)
+    if min(slide.width, slide.height) >= footprint:
+        enough = _enough_tissue(tissue_mask(overview(slide, footprint)), tiling.min_tissue)
+        if tiling.random is None:
+            cells = np.argwhere(enough[::CELLS, ::CELLS]) * CELLS
+        else:
+            cells = _sample(enough, tiling.random, np.random.default_rng(seed))
+        coords = cells[:, ::-1] * footprint // CELLS
+    return Tiles(coords, footprint, tiling.size, slide_mpp * footprint / tiling.size)
+
+
+def overview(slide: Slide, footprint: int) -> np.ndarray:
+    """The slide at CELLS pixels per tile, read in blocks so that no pyramid is needed."""
+    tiles_per_block = max(1, OVERVIEW_BLOCK_PIXELS // footprint)
+    side, step = tiles_per_block * CELLS, tiles_per_block * footprint
+    view = slide.view(step, side)
+    rows, columns = math.ceil(slide.height / step), math.ceil(slide.width / step)
+    image = np.empty((rows * side, columns * side, 3), np.uint8)
+    for row, column in np.ndindex(rows, columns):
+        block = image[row * side : (row + 1) * side, column * side : (column + 1) * side]
+        view.read(column * step, row * step, block)
+    return image[: slide.height * CELLS // footprint, : slide.width * CELLS // footprint]
+
+
+def _enough_tissue(mask: np.ndarray, share: float) -> np.ndarray:
+    """For every corner at which a whole tile fits, whether that tile holds enough tissue."""
+    covered = cv2.boxFilter(mask, cv2.CV_16U, (CELLS, CELLS), anchor=(0, 0), normalize=False)
+    return covered[: 1 - CELLS, : 1 - CELLS] >= share * CELLS**2
+
+
+def _sample(allowed: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Distinct (row, column) pairs, drawn uniformly; all of them if there are too few."""
+    candidates = np.flatnonzero(allowed)
+    chosen = np.sort(rng.choice(candidates, min(count, len(candidates)), replace=False))
+    return np.stack(np.unravel_index(chosen, allowed.shape), axis=1)

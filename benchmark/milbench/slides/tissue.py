@@ -1,0 +1,37 @@
+"""Tells tissue from glass in a small overview of a slide."""
+
+import cv2
+import numpy as np
+
+# Stain has colour; glass, shadows and black borders have none. A fixed bound keeps pale and
+# frame-filling tissue, which a threshold fitted to each slide would cut in two.
+MIN_CHROMA = 14
+DARKEST_GLASS = 190
+GAP_PIXELS = 3
+
+
+def tissue_mask(overview: np.ndarray) -> np.ndarray:
+    """1 on tissue and 0 elsewhere, for an RGB image."""
+    balanced = cv2.transform(overview, np.diag(255 / _glass_colour(overview)))
+    red, green, blue = cv2.split(balanced)
+    chroma = cv2.max(cv2.max(red, green), blue) - cv2.min(cv2.min(red, green), blue)
+    mask = ((chroma >= MIN_CHROMA) & (_darkest_channel(overview) < 255)).astype(np.uint8)
+    return cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((GAP_PIXELS, GAP_PIXELS), np.uint8))
+
+
+def _glass_colour(overview: np.ndarray) -> np.ndarray:
+    """The scanner's tint: the colour of the brightest pixels, unless they are stained too."""
+    sample = overview[::4, ::4]
+    darkest = _darkest_channel(sample)
+    scanned = darkest < 255  # pure white is what the reader puts where nothing was scanned
+    if scanned.any():
+        brightest = scanned & (darkest >= np.percentile(darkest[scanned], 90))
+        red, green, blue = colour = np.median(sample[brightest], axis=0)
+        # Haematoxylin and eosin absorb green most; a lamp's tint is yellow or blue.
+        if colour.min() >= DARKEST_GLASS and min(red, blue) - green < MIN_CHROMA / 2:
+            return colour
+    return np.full(3, 255.0)
+
+
+def _darkest_channel(image: np.ndarray) -> np.ndarray:
+    return np.minimum(np.minimum(image[..., 0], image[..., 1]), image[..., 2])

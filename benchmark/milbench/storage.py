@@ -1,0 +1,131 @@
+"""The output folder: its layout, content keys, and writes that are whole or absent."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class OutputFolder:
+    """Where things lie. Everything under `store/` is named by its content key."""
+
+    root: Path
+
+    @property
+    def manifest(self) -> Path:
+        return self.root / "manifest.json"
+
+    @property
+    def report(self) -> Path:
+        return self.root / "report.html"
+
+    @property
+    def database(self) -> Path:
+        return self.root / "mlflow.db"
+
+    @property
+    def log(self) -> Path:
+        return self.root / "milbench.log"
+
+    @property
+    def store(self) -> Path:
+        return self.root / "store"
+
+    @property
+    def tables(self) -> list[Path]:
+        """What is rebuilt from the manifest and the store."""
+        names = ("results.parquet", "predictions.parquet", "summary.csv", "comparisons.csv")
+        return [self.root / name for name in (*names, "splits.csv", "slides.csv", "report.html")]
+
+    def tiles(self, key: str) -> Path:
+        return self.store / "tiles" / f"{key}.h5"
+
+    def features(self, key: str) -> Path:
+        return self.store / "features" / f"{key}.h5"
+
+    def encoder(self, key: str) -> Path:
+        return self.store / "encoders" / f"{key}.safetensors"
+
+    def run(self, key: str) -> Path:
+        return self.store / "runs" / key
+
+    def relative(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
+
+
+def content_key(*parts: object) -> str:
+    """A hash of JSON-like values. A path stands for its file's contents, not for its name."""
+    text = json.dumps(parts, sort_keys=True, default=file_digest)
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """A temporary path that becomes `path` once the block has written all of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        yield temporary
+        with temporary.open("rb") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
+
+
+def file_digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    for part in _parts(path):
+        with part.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:32]
+
+
+def _parts(path: Path) -> list[Path]:
+    # A MIRAX slide keeps its pixels in a folder beside the file that names it.
+    if path.suffix.lower() == ".mrxs":
+        return [path, *sorted(part for part in path.with_suffix("").glob("*") if part.is_file())]
+    return [path]
+
+
+class Digests:
+    """Remembers file digests by relative path, size and time, so that a rerun reads no slide."""
+
+    def __init__(self, output: OutputFolder, base: Path) -> None:
+        self._file = output.store / "digests.jsonl"
+        self._base = base
+        self._known: dict[str, str] = {}
+        self._unsaved: list[str] = []
+        if self._file.exists():
+            for line in self._file.read_text().splitlines():
+                with suppress(ValueError):  # a killed process may leave half a line
+                    stamp, digest = json.loads(line)
+                    self._known[stamp] = digest
+
+    def stamp(self, path: Path) -> str:
+        """Take this before reading the file, so that a change during the reading is noticed."""
+        states = [(state.st_size, state.st_mtime_ns) for state in map(os.stat, _parts(path))]
+        return f"{os.path.relpath(path, self._base)} {states}"
+
+    def recall(self, stamp: str) -> str | None:
+        return self._known.get(stamp)
+
+    def remember(self, stamp: str, digest: str) -> None:
+        if self._known.get(stamp) != digest:
+            self._known[stamp] = digest
+            self._unsaved.append("\n" + json.dumps([stamp, digest]))
+
+    def save(self) -> None:
+        with self._file.open("a") as file:
+            file.writelines(self._unsaved)
+        self._unsaved.clear()

@@ -1,0 +1,142 @@
+"""Reads the lists of models, augmentations and encoders, and names their entries."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple, TypeVar
+
+from milbench.augment import Augmentation
+from milbench.components import Component, find
+from milbench.errors import Refusal, describe
+from milbench.features import weights
+from milbench.features.encoder import Encoder
+from milbench.models import Model
+from milbench.options import declared_options
+from milbench.storage import Digests, content_key
+from milbench.study.reading import Reader
+from milbench.study.schema import Entry, Trained
+from milbench.training.settings import Training
+
+T = TypeVar("T")
+
+
+class Written(NamedTuple):
+    """An entry as the study file has it."""
+
+    name: str
+    options: dict[str, Any]
+    where: str
+
+
+class Resolved(NamedTuple):
+    value: Any
+    identity: object
+
+
+def read_models(reader: Reader, given: object, training: Training) -> list[Entry[Trained]]:
+    def resolve(entry: Written) -> Resolved:
+        component = _component(reader, entry, Model, also=Training)
+        own = declared_options(component.type)
+        rest = {key: value for key, value in entry.options.items() if key not in own}
+        settings = replace(training, **reader.options(Training, rest, entry.where))
+        identity = [component.identity, asdict(settings) | {"seeds": None}]
+        return Resolved(Trained(component, settings), identity)
+
+    return _read(reader, given, "models", resolve)
+
+
+def read_augmentations(reader: Reader, given: object) -> list[Entry[Component[Augmentation]]]:
+    def resolve(entry: Written) -> Resolved:
+        component = _component(reader, entry, Augmentation)
+        return Resolved(component, component.identity)
+
+    return _read(reader, given, "augmentations", resolve)
+
+
+def read_encoders(
+    reader: Reader, given: object, digests: Digests
+) -> list[Entry[weights.EncoderSpec]]:
+    def resolve(entry: Written) -> Resolved:
+        if ":" in entry.name and not entry.name.startswith(weights.HUB_PREFIXES):
+            spec = weights.own_encoder(_component(reader, entry, Encoder, also=weights.Precision))
+        else:
+            settings = _options(reader, entry, weights.TimmSettings, also=weights.Precision)
+            spec = weights.timm_encoder(entry.name, weights.TimmSettings(**settings), digests)
+        spec = replace(spec, **reader.options(weights.Precision, entry.options, entry.where))
+        return Resolved(spec, [spec.key, spec.precision])
+
+    return _read(reader, given, "encoders", resolve)
+
+
+def _component(
+    reader: Reader, entry: Written, base: type[T], also: type | None = None
+) -> Component[T]:
+    component = find(entry.name, base, reader.folder)
+    declared = declared_options(component.type)
+    defaults = {name: each.default for name, each in declared.items() if not each.required}
+    return replace(component, options=defaults | _options(reader, entry, component.type, also))
+
+
+def _options(reader: Reader, entry: Written, owner: type, also: type | None) -> dict[str, Any]:
+    valid = [*declared_options(owner), *(declared_options(also) if also else ()), "alias"]
+    reader.known_keys(entry.options, valid, entry.where)
+    return reader.options(owner, entry.options, entry.where)
+
+
+def _read(
+    reader: Reader, given: object, section: str, resolve: Callable[[Written], Resolved]
+) -> list[Entry[Any]]:
+    found: dict[str, tuple[Written, Any]] = {}
+    items = given if isinstance(given, list) else [given]
+    if not items:
+        reader.problems.add(f"{section}: the list is empty. Name at least one.")
+    for number, item in enumerate(items, 1):
+        where = f"{section}[{number}]"
+        with reader.problems.gather(where):
+            before = len(reader.problems.found)
+            entry = _written(reader, item, where)
+            value, identity = resolve(entry)
+            if len(reader.problems.found) > before:
+                continue
+            first, _ = found.setdefault(_key(identity), (entry, value))
+            if first is not entry:
+                raise Refusal(f"it has the same settings as {first.where}. Remove one of them.")
+    labels = _labels([entry for entry, _ in found.values()])
+    for label, times in Counter(labels).items():
+        if times > 1:
+            reader.problems.add(f"{section}: two entries go by '{label}'. Give each its own alias.")
+    return [Entry(label, value) for label, (_, value) in zip(labels, found.values(), strict=True)]
+
+
+def _key(identity: object) -> str:
+    try:
+        return content_key(identity)
+    except (OSError, TypeError) as error:
+        raise Refusal(
+            f"options must be plain values or existing files ({describe(error)})"
+        ) from error
+
+
+def _written(reader: Reader, item: object, where: str) -> Written:
+    options = reader.mapping(item, where) if isinstance(item, dict) else {"name": item}
+    name = options.pop("name", None)
+    if not isinstance(name, str):
+        raise Refusal("write an entry as a name, or as {name: ..., option: value}.")
+    if not isinstance(options.get("alias", ""), str | int | float):
+        raise Refusal("an alias must be text.")
+    return Written(name.strip(), options, where)
+
+
+def _labels(entries: list[Written]) -> list[str]:
+    """The alias; else the name, with the options that set it apart from its namesakes."""
+    labels = []
+    for entry in entries:
+        namesakes = [e for e in entries if e.name == entry.name and "alias" not in e.options]
+        differing = [
+            f"{key}={str(value).lower() if isinstance(value, bool) else value}"
+            for key, value in entry.options.items()
+            if any(other.options.get(key) != value for other in namesakes)
+        ]
+        detail = f"({', '.join(differing)})" if differing else ""
+        labels.append(str(entry.options.get("alias", entry.name + detail)))
+    return labels

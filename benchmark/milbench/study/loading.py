@@ -1,0 +1,94 @@
+"""Reads a study file."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+
+from milbench.cohort.dataset import Dataset
+from milbench.cohort.splits import SCHEMES, Scheme
+from milbench.errors import Problems, Refusal, suggest
+from milbench.options import declared_options
+from milbench.slides.tiling import Tiling
+from milbench.storage import Digests, OutputFolder
+from milbench.study import entries
+from milbench.study.reading import Reader
+from milbench.study.schema import Heading, Resources, Study, Tracking
+from milbench.training.settings import Training
+
+DEFAULT_ENCODER = "resnet18.tv_in1k"
+MAX_BYTES = 2**20
+SECTIONS = (
+    *("datasets", "tiling", "encoders", "models", "augmentations", "splits", "training"),
+    *("mlflow", "resources"),
+)
+
+
+def load_study(path: Path, problems: Problems) -> Study:
+    """The study, less any part that has a problem. Those are added to `problems`."""
+    given = _read_yaml(path)
+    reader = Reader(path.absolute().parent, problems)
+    reader.known_keys(given, [*declared_options(Heading), *SECTIONS], path.name)
+    for required in ("datasets", "models"):
+        if not given.get(required):
+            problems.add(f"{path.name}: '{required}' is required, with at least one entry.")
+
+    heading = Heading(**reader.options(Heading, given, ""))
+    name = heading.name or path.stem
+    folder_name = re.sub(r"[^\w-]+", "-", name)
+    output = OutputFolder((heading.output or reader.folder / "runs" / folder_name).resolve())
+    digests = Digests(output, reader.folder)
+
+    datasets = {
+        key: dataset
+        for key, entry in reader.mapping(given.get("datasets"), "datasets").items()
+        if (dataset := reader.section(Dataset, entry, f"datasets.{key}"))
+    }
+    training = reader.section(Training, given.get("training"), "training") or Training()
+    has_slides = any(dataset.slides for dataset in datasets.values())
+    encoders = given.get("encoders") or DEFAULT_ENCODER
+    return Study(
+        name=name,
+        output=output,
+        digests=digests,
+        seed=heading.seed,
+        datasets=datasets,
+        tiling=reader.section(Tiling, given.get("tiling"), "tiling") or Tiling(),
+        encoders=entries.read_encoders(reader, encoders, digests) if has_slides else [],
+        models=entries.read_models(reader, given["models"], training)
+        if given.get("models")
+        else [],
+        augmentations=entries.read_augmentations(reader, given.get("augmentations") or "none"),
+        splits=_read_scheme(reader, given.get("splits")),
+        mlflow=reader.section(Tracking, given.get("mlflow"), "mlflow") or Tracking(),
+        resources=reader.section(Resources, given.get("resources"), "resources") or Resources(),
+    )
+
+
+def _read_scheme(reader: Reader, given: object) -> Scheme | None:
+    options = reader.mapping(given, "splits")
+    name = str(options.pop("scheme", "kfold"))
+    if name not in SCHEMES:
+        reader.problems.add(f"splits.scheme: unknown scheme '{name}'. {suggest(name, SCHEMES)}")
+        return None
+    return reader.section(SCHEMES[name], options, f"splits ({name})")
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise Refusal(f"the study file {path} does not exist.")
+    if path.stat().st_size > MAX_BYTES:
+        raise Refusal(f"{path.name} is larger than 1 MiB, which no study file is.")
+    try:
+        given = YAML(typ="safe", pure=True).load(path)
+    except (YAMLError, ValueError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f", line {mark.line + 1}" if mark else ""
+        cause = getattr(error, "problem", None) or " ".join(str(error).split())
+        raise Refusal(
+            f"{path.name}{place}: {cause}. A study file is YAML in UTF-8, indented with spaces."
+        ) from error
+    if not isinstance(given, dict):
+        raise Refusal(f"{path.name} must hold `key: value` pairs, with `datasets` and `models`.")
+    return {str(key): value for key, value in given.items()}

@@ -1,0 +1,70 @@
+"""A study, once its file has been read and checked."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Generic, TypeVar
+
+from milbench.augment import Augmentation
+from milbench.cohort.dataset import Dataset
+from milbench.cohort.splits import Scheme
+from milbench.components import Component
+from milbench.features.weights import EncoderSpec
+from milbench.models import Model
+from milbench.options import Option
+from milbench.slides.tiling import Tiling
+from milbench.storage import Digests, OutputFolder
+from milbench.training.settings import Training
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Heading:
+    name: Annotated[str | None, Option("by default the study file's name")] = None
+    output: Annotated[Path | None, Option("by default runs/<name>, beside the study file")] = None
+    seed: Annotated[int, Option("the source of all splits and random draws", ge=0)] = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tracking:
+    uri: Annotated[str | None, Option("a tracking URI; by default mlflow.db in the output")] = None
+    experiment: Annotated[str | None, Option("by default the study's name")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resources:
+    trials_per_gpu: Annotated[int, Option("training trials that share a card", ge=1, le=64)] = 2
+    readers_per_gpu: Annotated[int, Option("most cores that read tiles for a card", ge=1)] = 16
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A model, and how it is trained."""
+
+    component: Component[Model]
+    training: Training
+
+
+@dataclass(frozen=True)
+class Entry(Generic[T]):
+    """An item of `models`, `augmentations` or `encoders`, under the name that tables show."""
+
+    label: str
+    value: T
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    name: str
+    output: OutputFolder
+    digests: Digests
+    seed: int
+    datasets: dict[str, Dataset]
+    tiling: Tiling
+    encoders: list[Entry[EncoderSpec]]
+    models: list[Entry[Trained]]
+    augmentations: list[Entry[Component[Augmentation]]]
+    splits: Scheme | None
+    """None only in a study that is about to be refused."""
+    mlflow: Tracking
+    resources: Resources

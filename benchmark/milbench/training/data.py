@@ -1,0 +1,91 @@
+"""The bags of one part of a split, and their standardisation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from milbench.augment import Draws, Sample
+
+
+class Slide(NamedTuple):
+    """One slide's features, usually mapped from disk and shared between runs."""
+
+    name: str
+    features: Tensor
+    coords: Tensor | None = None
+    sums: Tensor | None = None
+    """(2, D) sums of the features and of their squares. They save a pass over the bag."""
+
+    def to(self, device: str) -> "Slide":
+        coords = None if self.coords is None else self.coords.to(device)
+        return self._replace(features=self.features.to(device), coords=coords)
+
+
+@dataclass(frozen=True)
+class Part:
+    """Labelled slides. `targets` is (slides, C)."""
+
+    slides: Sequence[Slide]
+    targets: Tensor
+
+
+class CappedBags:
+    """A training part as samples, each cut to at most `max_tiles` tiles drawn anew."""
+
+    def __init__(self, part: Part, max_tiles: int | None, draws: Draws) -> None:
+        self.targets = part.targets.to(draws.device)
+        self._samples = [
+            Sample(slide.features, target, slide.coords)
+            for slide, target in zip(part.slides, self.targets, strict=True)
+        ]
+        self._max_tiles = max_tiles
+        self._draws = draws
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def __getitem__(self, index: int) -> Sample:
+        sample = self._samples[index]
+        tiles = sample.features.shape[0]
+        if self._max_tiles is not None and tiles > self._max_tiles:
+            rows = self._draws.subset(tiles, self._max_tiles).sort().values
+            sample = sample.take(rows.to(sample.features.device))
+        return on_device(sample, self.targets.device)
+
+
+def on_device(sample: Sample, device: torch.device) -> Sample:
+    """The sample in float32, whatever precision it is stored in, where the model is."""
+    if sample.features.dtype is torch.float32 and sample.features.device == device:
+        return sample
+    coords = None if sample.coords is None else sample.coords.to(device)
+    return Sample(sample.features.to(device).float(), sample.target, coords)
+
+
+class Scaler(nn.Module):
+    """Gives each feature mean 0 and variance 1 over the tiles of the training slides."""
+
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, slides: Sequence[Slide]) -> None:
+        super().__init__()
+        tiles = sum(slide.features.shape[0] for slide in slides)
+        mean, mean_square = torch.stack([_sums(slide) for slide in slides]).sum(0) / tiles
+        variance = mean_square - mean.square()
+        # What is left of a constant feature's variance is rounding, which must not be blown up.
+        scale = torch.where(variance > 1e-10 * mean_square, variance.rsqrt(), 1.0)
+        self.register_buffer("scale", scale.float())
+        self.register_buffer("shift", (-mean * scale).float())
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.addcmul(self.shift, features, self.scale)
+
+
+def _sums(slide: Slide) -> Tensor:
+    if slide.sums is not None:
+        return slide.sums
+    features = slide.features.double()
+    return torch.stack([features.sum(0), features.square().sum(0)]).cpu()

@@ -1,0 +1,49 @@
+"""The `training` section of a study."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from milbench.errors import Refusal
+from milbench.options import Option
+
+DEFAULT_BETAS = (0.9, 0.999)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    epochs: Annotated[int, Option("passes over the training part", ge=1, le=100_000)] = 20
+    lr: Annotated[float, Option("learning rate", gt=0)] = 2e-4
+    batch_size: Annotated[int, Option("bags per step", ge=1)] = 1
+    seeds: Annotated[int, Option("runs per split", ge=1, le=10_000)] = 1
+    optimizer: Annotated[
+        Literal["adam", "adamw", "sgd"], Option("sgd has Nesterov momentum 0.9")
+    ] = "adam"
+    betas: Annotated[tuple[float, float], Option("Adam's decay rates")] = DEFAULT_BETAS
+    weight_decay: Annotated[float, Option("L2 penalty; decoupled in adamw", ge=0)] = 0.0
+    schedule: Annotated[
+        Literal["constant", "cosine"], Option("cosine falls to min_lr, epoch by epoch")
+    ] = "constant"
+    min_lr: Annotated[float, Option("where the cosine schedule ends", ge=0)] = 0.0
+    patience: Annotated[
+        int | None, Option("stop after this many epochs without a lower validation loss", ge=1)
+    ] = None
+    max_tiles: Annotated[
+        int | None, Option("tiles per training bag, drawn anew each time; tests use all", ge=1)
+    ] = None
+    standardize: Annotated[bool, Option("scale features by the training part's statistics")] = True
+
+    def __post_init__(self) -> None:
+        if not all(0 <= beta < 1 for beta in self.betas):
+            raise Refusal("betas must be at least 0 and below 1.")
+        if self.optimizer == "sgd" and self.betas != DEFAULT_BETAS:
+            raise Refusal("betas have no effect on sgd. Remove them, or choose adam or adamw.")
+        if self.min_lr and (self.schedule != "cosine" or self.min_lr > self.lr):
+            raise Refusal("min_lr needs `schedule: cosine`, and must not exceed lr.")
+
+    def learning_rate(self, epoch: int) -> float:
+        """The rate in an epoch, counted from 0."""
+        if self.schedule == "constant":
+            return self.lr
+        remaining = (1 + math.cos(math.pi * epoch / self.epochs)) / 2
+        return self.min_lr + (self.lr - self.min_lr) * remaining

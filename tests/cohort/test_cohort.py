@@ -1,0 +1,115 @@
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from milbench.cohort.cohort import load_cohort
+from milbench.cohort.dataset import Columns, Dataset
+from milbench.cohort.tables import read_table, write_csv
+from milbench.errors import Refusal
+
+CLEAN = "slide_id,patient_id,label\n007,01,pos\n1e5,01,pos\nNA,2,neg\ncase.A,3,neg\n"
+ROWS = [("007", "01", 1), ("1e5", "01", 1), ("NA", "2", 0), ("case.A", "3", 0)]
+
+
+@pytest.fixture
+def load(tmp_path):
+    (tmp_path / "files" / "nested").mkdir(parents=True)
+    for name in ("007.svs", "1e5.SVS", "nested/NA.ome.tif", "case.A.ndpi"):
+        (tmp_path / "files" / name).touch()
+
+    def load(text, name="labels.csv", **options):
+        if text is not None:
+            (tmp_path / name).write_bytes(text.encode())
+        return load_cohort(Dataset(labels=tmp_path / name, slides=tmp_path / "files", **options))
+
+    return load
+
+
+SAVED_AS = {
+    "clean": CLEAN,
+    "semicolons, BOM and CRLF": "\ufeff" + CLEAN.replace(",", ";").replace("\n", "\r\n"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "spaces": CLEAN.replace(",", " , "),
+    "title and empty rows": "My cohort, 2024\n\n" + CLEAN.replace("\nNA", "\n,,\n\nNA") + ",,\n",
+    "other headers": CLEAN.replace("slide_id,patient_id,label", "Slide ID,PATIENT,Class"),
+    "case_id": CLEAN.replace("patient_id", "case_id"),
+    "extensions": CLEAN.replace("007,", "007.svs,").replace("case.A", "case.A.ndpi"),
+    "label spellings": CLEAN.replace("1e5,01,pos", "1e5,01,Pos "),
+    "reversed": "\n".join([CLEAN.splitlines()[0], *CLEAN.splitlines()[:0:-1]]),
+    "two tables pasted": CLEAN + CLEAN,
+    "unlabelled rows": CLEAN + "x,4,NA\ny,5,\nz,6,unknown\n",
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_table_as_people_save_it_gives_the_same_cohort(load, form):
+    cohort = load(SAVED_AS[form])
+    assert cohort.slides.drop("site").rows() == ROWS
+    assert [name.lower() for name in cohort.classes] == ["neg", "pos"]
+
+
+@pytest.mark.parametrize(
+    ("name", "method"), [("a.xlsx", "write_excel"), ("a.parquet", "write_parquet")]
+)
+def test_excel_and_parquet(load, tmp_path, name, method):
+    table = pl.read_csv(CLEAN.encode(), infer_schema=False)
+    getattr(table.with_columns(label=pl.Series([1.0, 1, 0, 0])), method)(tmp_path / name)
+    assert load(None, name).slides.drop("site").rows() == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN + "ghost,9,neg\n", r"without a file.*ghost \(row 6\).*missing: skip"),
+        (CLEAN + "007,2,pos\n", r"different patients: 007 \(rows 2, 6\)"),
+        (CLEAN + "007,01,neg\n", r"different labels: 007 \(rows 2, 6\)"),
+        (CLEAN.replace("NA,2", "NA,"), "no patient in row 4"),
+        (CLEAN.replace("neg", "pos"), "but has 1"),
+        (CLEAN.replace("label", "lable"), "no column 'label'.*Did you mean 'lable'"),
+        (CLEAN.replace("patient_id", "patient code"), "may name its patients in 'patient code'"),
+        (CLEAN.replace("3,neg", "3,neg, late"), "more cells than its header in row 5"),
+        ("", "no header"),
+    ],
+)
+def test_a_bad_table_is_refused_with_its_place(load, text, message):
+    with pytest.raises(Refusal, match=message):
+        load(text)
+
+
+def test_two_files_for_one_slide_are_refused(load, tmp_path):
+    (tmp_path / "files" / "nested" / "007.tiff").touch()
+    with pytest.raises(Refusal, match=r"007\.svs and .*007\.tiff"):
+        load(CLEAN)
+
+
+def test_rows_without_a_file_are_skipped_on_request(load):
+    cohort = load(CLEAN + "ghost,9,other\n", missing="skip")
+    assert cohort.classes == ["neg", "pos"]
+    assert "ghost (row 6)" in cohort.notices[0]
+
+
+def test_patients_that_differ_only_in_spelling_are_one(load):
+    cohort = load(CLEAN.replace("007,01", "007,p1").replace("1e5,01", "1e5,P1"))
+    assert cohort.slides["patient_id"].n_unique() == 3
+
+
+def test_a_table_without_patients_gets_a_warning(load):
+    text = CLEAN.replace("patient_id", "age")
+    assert "NO PATIENT COLUMN" in load(text).notices[0]
+    assert load(text, columns=Columns(patient="none")).notices == []
+
+
+def test_the_positive_class_can_be_named(load):
+    assert (load(CLEAN).positive, load(CLEAN, positive="NEG").positive) == (1, 0)
+    with pytest.raises(Refusal, match="Did you mean 'neg'"):
+        load(CLEAN, positive="nge")
+
+
+@given(st.lists(st.text("=+-@'\",; a1é", min_size=1).map(str.strip).filter(bool), min_size=1))
+def test_written_text_is_no_formula_and_reads_back(tmp_path_factory, names):
+    path = tmp_path_factory.mktemp("table") / "a.csv"
+    write_csv(pl.DataFrame({"slide_id": names, "other": "x"}), path)
+    assert not any(cell[0] in "=+-@" for cell in pl.read_csv(path, infer_schema=False)["slide_id"])
+    assert read_table(path, ["slide_id"]).select(name="slide_id")["name"].to_list() == names

@@ -1,0 +1,120 @@
+"""Small synthetic cohorts and studies."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import torch
+
+from milbench.augment.base import Unchanged
+from milbench.slides.synthetic import paint_slide, write_slide
+from milbench.training.data import Part, Slide
+from milbench.training.run import Run
+from milbench.training.settings import Training
+
+REPOSITORY = Path(__file__).parents[1]
+REAL_DATA = REPOSITORY.parent / "shared" / "data"
+
+TINY_ENCODER = """
+from torch import nn
+from milbench.features.encoder import Encoder
+
+class Tiny(Encoder):
+    def __init__(self, *, width: int = 8):
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Conv2d(3, width, 5, 4), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+        )
+
+    def forward(self, tiles):
+        return self.layers(tiles)
+"""
+
+
+def planted_bag(label, rng, width=12, tiles=(6, 20)):
+    """Noise, in which three tiles of a bag of class c > 0 stand out along feature c."""
+    bag = rng.normal(size=(rng.integers(*tiles), width)).astype(np.float32)
+    if label:
+        bag[:3, label] += 5
+    return bag
+
+
+def planted_part(count, seed=0, classes=2, **shape):
+    rng = np.random.default_rng(seed)
+    labels = np.arange(count) % classes
+    bags = [torch.from_numpy(planted_bag(label, rng, **shape)) for label in labels]
+    slides = [Slide(f"s{i}", bag, grid_coords(len(bag))) for i, bag in enumerate(bags)]
+    return Part(slides, torch.eye(classes)[labels])
+
+
+def grid_coords(tiles):
+    side = int(np.ceil(np.sqrt(tiles)))
+    return torch.stack([torch.arange(tiles) % side, torch.arange(tiles) // side], 1) * 256
+
+
+def new_run(model, part, validation=None, augmentation=None, seed=0, **settings):
+    return Run(model, augmentation or Unchanged(), Training(**settings), part, validation, seed)
+
+
+def feature_cohort(folder, patients=12, slides_each=2, classes=("normal", "tumour"), seed=0):
+    """Writes features and labels.csv, and returns the study file's entry for them."""
+    rng = np.random.default_rng(seed)
+    (folder / "features").mkdir(parents=True)
+    rows = []
+    for patient in range(patients):
+        for slide in range(slides_each):
+            label = patient % len(classes)
+            np.save(folder / "features" / f"{patient:03}.{slide}.npy", planted_bag(label, rng))
+            rows.append((f"{patient:03}.{slide}", f"P{patient}", classes[label]))
+    table = pl.DataFrame(rows, ["slide_id", "patient_id", "label"], orient="row")
+    table.write_csv(folder / "labels.csv")
+    return {"labels": "labels.csv", "features": "features"}
+
+
+def slide_cohort(folder, count=8, side=768):
+    """Writes slides, labels.csv and a tiny encoder; returns the study file's keys for them."""
+    (folder / "slides").mkdir(parents=True)
+    rows = ["slide_id,patient_id,label"]
+    for number in range(count):
+        image = paint_slide(side, 0.5, number % 2 == 1, np.random.default_rng(number))
+        write_slide(folder / "slides" / f"s{number}.svs", image, 0.5)
+        rows.append(f"s{number},p{number},{number % 2}")
+    (folder / "labels.csv").write_text("\n".join(rows) + "\n")
+    (folder / "tiny_encoder.py").write_text(TINY_ENCODER)
+    return {
+        "datasets": {"cohort": {"labels": "labels.csv", "slides": "slides"}},
+        "tiling": {"size": 64},
+        "encoders": [{"name": "tiny_encoder:Tiny", "alias": "tiny"}],
+    }
+
+
+def write_study(folder, file="study.yaml", **keys):
+    study = {
+        "output": "out",
+        "datasets": {"cohort": {"labels": "labels.csv", "features": "features"}},
+        "models": ["mean"],
+        "splits": {"folds": 2},
+        "training": {"epochs": 3, "lr": 0.01},
+    }
+    (folder / file).write_text(json.dumps(study | keys))
+    return folder / file
+
+
+def read_csv(path):
+    return pl.read_csv(path, infer_schema=False)
+
+
+def probabilities(output):
+    """Each prediction's probabilities, under names that do not depend on the run's id."""
+    runs = pl.read_parquet(output / "results.parquet")
+    names = ["model", "augmentation", "split", "seed", "slide_id"]
+    joined = pl.read_parquet(output / "predictions.parquet").join(runs, "run_id")
+    return joined.select(*names, "^p_.*$").sort(names)
+
+
+def cli(*arguments, **options):
+    command = [sys.executable, "-m", "milbench", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)

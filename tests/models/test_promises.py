@@ -1,0 +1,95 @@
+"""What every model promises."""
+
+from functools import partial
+
+import pytest
+import torch
+from safetensors.torch import load, save
+from sklearn.metrics import roc_auc_score
+
+from helpers import grid_coords, new_run, planted_part
+from milbench.components import built_in
+from milbench.models import Bag, Model
+from milbench.training.batches import Example, collate
+from milbench.training.loop import train
+
+MODELS = built_in(Model)
+VARIANTS = [(name, {}) for name in MODELS] + [
+    ("abmil", {"gated": True, "dropout": 0.25}),
+    ("dsmil", {"query": "linear", "instance_weight": 0.0}),
+    ("dsmil", {"query": "linear", "value": "linear"}),
+    ("max", {"pool": "instance"}),
+]
+
+
+@pytest.fixture(params=VARIANTS, ids=str)
+def build(request):
+    name, options = request.param
+    return partial(MODELS[name], **options)
+
+
+def example(tiles, width=16, classes=3):
+    return Example(torch.randn(tiles, width), torch.rand(classes).softmax(0), grid_coords(tiles))
+
+
+@torch.no_grad()
+def test_padding_and_batch_mates_change_nothing(build):
+    model = build(16, 3).eval()
+    examples = [example(tiles) for tiles in (1, 3, 40, 17)]
+    bag, targets = collate(examples)
+    junk = torch.where(bag.mask[..., None], bag.features, 50 * torch.randn_like(bag.features))
+    together = model(bag._replace(features=junk))
+    for row, one in enumerate(examples):
+        alone_bag, target = collate([one])
+        alone = model(alone_bag)
+        close = partial(torch.testing.assert_close, atol=2e-5, rtol=1e-4)
+        close(together.logits[row], alone.logits[0])
+        close(together.scores[row, : len(one.features)], alone.scores[0])
+        close(model.probabilities(together)[row], model.probabilities(alone)[0])
+        close(model.loss(together, targets)[row], model.loss(alone, target)[0])
+
+
+@pytest.mark.parametrize("tiles", [1, 3, 20_000])
+@torch.no_grad()
+def test_any_size_gives_probabilities_and_a_score_per_tile(build, tiles):
+    model = build(16, 3).eval()
+    output = model(collate([example(tiles)])[0])
+    assert output.scores.shape == (1, tiles)
+    assert output.scores.isfinite().all()
+    assert model.probabilities(output).min() >= 0
+    assert model.probabilities(output).sum() == pytest.approx(1, abs=1e-5)
+
+
+@torch.no_grad()
+def test_a_soft_label_costs_the_mix_of_the_hard_ones(build):
+    model = build(16, 3).eval()
+    output = model(collate([example(30)])[0])
+    soft = torch.tensor([[0.2, 0.5, 0.3]])
+    hard = torch.cat([model.loss(output, target[None]) for target in torch.eye(3)])
+    torch.testing.assert_close(model.loss(output, soft), soft @ hard)
+
+
+@torch.no_grad()
+def test_saved_weights_give_the_same_output(build):
+    first, second = build(16, 3).eval(), build(16, 3).eval()
+    second.load_state_dict(load(save(first.state_dict())))
+    bag, _ = collate([example(30)])
+    assert torch.equal(first(bag).logits, second(bag).logits)
+
+
+@torch.no_grad()
+def test_order_matters_only_to_models_that_say_so(build):
+    model = build(16, 3).eval()
+    bag, _ = collate([example(30)])
+    order = torch.randperm(30)
+    shuffled = model(Bag(bag.features[:, order], coords=bag.coords[:, order]))
+    unchanged = torch.allclose(shuffled.scores, model(bag).scores[:, order], atol=1e-5, rtol=0)
+    assert unchanged == ("order" not in model.needs)
+
+
+def test_learns_a_planted_signal(build):
+    small = sum(weight.numel() for weight in build(12, 2).parameters()) < 1000
+    run = new_run(build, planted_part(40), epochs=12 if small else 4, lr=0.01 if small else 1e-3)
+    train([run])
+    test = planted_part(40, seed=1)
+    assert roc_auc_score(test.targets[:, 1], run.predict(test.slides).probabilities[:, 1]) > 0.9

@@ -1,0 +1,55 @@
+"""Whole studies from slides."""
+
+import h5py
+import numpy as np
+import polars as pl
+import pytest
+
+import milbench
+from helpers import cli, read_csv, slide_cohort, write_study
+from milbench.runtime.cluster import Cluster
+from milbench.slides.reader import Slide
+from milbench.slides.synthetic import paint_slide, write_slide
+
+
+def test_the_demo_goes_from_slides_to_a_model_that_learned(tmp_path):
+    done = cli("demo", cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+    output = tmp_path / "milbench-demo" / "output"
+    assert str(output / "report.html") in done.stdout
+    assert (
+        pl.read_csv(output / "summary.csv").filter(metric="auc", model="abmil")["mean"].min() > 0.9
+    )
+
+
+def test_only_what_changed_is_computed(tmp_path, monkeypatch):
+    keys = slide_cohort(tmp_path)
+    (tmp_path / "slides" / "s0.svs").write_bytes(b"half copied")
+    write_slide(tmp_path / "slides" / "s1.svs", np.full((512, 512, 3), 240, np.uint8), 0.5)
+    study, store = write_study(tmp_path, **keys), tmp_path / "out" / "store"
+
+    def written(kind):
+        return {(path.name, path.stat().st_mtime_ns) for path in (store / kind).iterdir()}
+
+    slides = milbench.embed(study, quiet=True)
+    assert slides["status"].to_list() == ["unusable", "no tissue"] + ["ok"] * 6
+    assert not (store / "runs").exists()
+    with h5py.File(tmp_path / "out" / slides["features"][2]) as file:
+        assert file["features"].shape == (slides["tiles"][2], 8)
+        assert file["coords"].shape == (slides["tiles"][2], 2)
+        assert (file["coords"].attrs["patch_size_level0"], slides["mpp"][2]) == (64, 0.5)
+    tiles, features = written("tiles"), written("features")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Cluster, "start", lambda _: pytest.fail("Ray was started"))
+        patch.setattr(Slide, "resolution", lambda *_: pytest.fail("a slide was read"))
+        labels = read_csv(tmp_path / "labels.csv")
+        labels.with_columns(labels["label"].reverse()).write_csv(tmp_path / "labels.csv")
+        assert milbench.embed(study, quiet=True).equals(slides)
+
+    rescanned = paint_slide(768, 0.5, False, np.random.default_rng(99))
+    write_slide(tmp_path / "slides" / "s2.svs", rescanned, 0.5)
+    keys["encoders"].append({"name": "tiny_encoder:Tiny", "width": 4})
+    runs = milbench.run(write_study(tmp_path, **keys), quiet=True)
+    assert (runs["n_train"] + runs["n_test"]).to_list() == [6] * 4
+    assert (len(written("tiles") - tiles), len(written("features") - features)) == (1, 1 + 6)

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+
+from milbench.errors import SlideError
+from milbench.slides.reader import Slide
+from milbench.slides.synthetic import write_slide
+from milbench.slides.tiling import Tiling, place_tiles
+
+PINK, PALE, GLASS, YELLOWED = (200, 110, 170), (232, 212, 232), (240, 240, 240), (240, 236, 216)
+
+
+def tiles_of(folder, mpp=0.5, tissue=PINK, glass=GLASS, seed=0, **tiling):
+    """The tiles of a slide whose tissue spans 256-640 µm across and 128-384 µm down."""
+    image = np.full((round(600 / mpp), round(800 / mpp), 3), glass, np.uint8)
+    image[round(128 / mpp) : round(384 / mpp), round(256 / mpp) : round(640 / mpp)] = tissue
+    write_slide(folder / "a.svs", image, mpp)
+    with Slide(folder / "a.svs") as slide:
+        return place_tiles(slide, mpp, Tiling(**tiling), [seed])
+
+
+@pytest.mark.parametrize("mpp", [0.25, 0.5, 0.32])
+@pytest.mark.parametrize(
+    ("tissue", "glass"), [(PINK, GLASS), (PALE, GLASS), (PINK, YELLOWED), (PINK, (0, 0, 0))]
+)
+def test_the_same_microns_are_tiled_at_any_scan_resolution(tmp_path, mpp, tissue, glass):
+    tiles = tiles_of(tmp_path, mpp, tissue, glass)
+    expected = [(x, y) for y in (128, 256) for x in (256, 384, 512)]
+    np.testing.assert_allclose(tiles.coords * mpp, expected)
+    assert tiles.mpp == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("colour", [PINK, PALE])
+def test_tissue_that_fills_the_frame_is_kept(tmp_path, colour):
+    assert len(tiles_of(tmp_path, tissue=colour, glass=colour).coords) == 6 * 4
+
+
+def test_bare_glass_has_no_tiles_unless_all_are_asked_for(tmp_path):
+    assert len(tiles_of(tmp_path, tissue=GLASS).coords) == 0
+    assert len(tiles_of(tmp_path, tissue=GLASS, min_tissue=0).coords) == 6 * 4
+
+
+def test_random_tiles_are_distinct_seeded_and_on_tissue(tmp_path):
+    first, again, other = (
+        tiles_of(tmp_path, random=80, min_tissue=0.75, seed=s) for s in (0, 0, 1)
+    )
+    assert len(np.unique(first.coords, axis=0)) == 80
+    assert np.array_equal(first.coords, again.coords)
+    assert not np.array_equal(first.coords, other.coords)
+    overlap = np.minimum(first.coords + 256, (1280, 768)) - np.maximum(first.coords, (512, 256))
+    assert (overlap.prod(1) / 256**2).min() > 0.65
+
+
+def test_a_near_miss_is_not_resampled_and_a_coarse_scan_only_on_request():
+    assert Tiling().footprint(0.2456) == 512
+    assert Tiling(tolerance=0).footprint(0.2456) == 521
+    assert Tiling().footprint(0.504) == 256
+    assert Tiling(coarser_slides="upsample").footprint(1.0) == 128
+    with pytest.raises(SlideError, match="coarser"):
+        Tiling().footprint(1.0)

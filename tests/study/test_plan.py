@@ -1,0 +1,143 @@
+import numpy as np
+import pytest
+
+import milbench
+from helpers import feature_cohort, write_study
+from milbench.study.plan import make_plan
+
+POSITIONAL = """
+from milbench.models.mean import MeanPool
+
+class Positional(MeanPool):
+    needs = frozenset({{"{need}"}})
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    feature_cohort(tmp_path)
+    return tmp_path
+
+
+def problems(study):
+    with pytest.raises(milbench.Refusal) as refusal:
+        milbench.check(study, quiet=True)
+    return refusal.value.problems
+
+
+def test_every_problem_is_named_at_once_and_nothing_is_written(folder):
+    (folder / "features" / "003.1.npy").unlink()
+    found = problems(
+        write_study(
+            folder,
+            sed=1,
+            models=["abmill", {"name": "dsmil", "querry": "linear", "lr": -1}],
+            augmentations=[{"name": "intra_mixup", "kind": "cubic"}],
+            training={"epochs": "many"},
+            splits={"scheme": "holdout", "folds": 3},
+        )
+    )
+    expected = [
+        "unknown key 'sed'. Did you mean 'seed'?",
+        "training.epochs: should be a valid integer",
+        "models[1]: unknown model 'abmill'. Did you mean 'abmil'?",
+        "models[2]: unknown key 'querry'. Did you mean 'query'?",
+        "models[2].lr: should be greater than 0, but is -1",
+        "augmentations[1].kind: should be 'linear' or 'multilinear'",
+        "splits (holdout): unknown key 'folds'",
+        "003.1 (row 9)",
+    ]
+    assert len(found) == len(expected)
+    for text, problem in zip(expected, found, strict=True):
+        assert text in problem
+    assert not (folder / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"models": []}, "'models' is required"),
+        ({"models": ["abmil", {"name": "abmil", "gated": False}]}, "same settings as models[1]"),
+        ({"models": ["max", {"name": "mean", "alias": "max"}]}, "two entries go by 'max'"),
+        ({"models": ["nowhere:Model"]}, "cannot import"),
+        ({"models": ["json:loads"]}, "must be a subclass"),
+        ({"training": {"patience": 3}}, "needs a validation part"),
+        ({"training": {"epochs": True}}, "expected a number"),
+        ({"training": {"min_lr": 1e-6}}, "needs `schedule: cosine`"),
+        ({"training": {"seeds": 10_000}, "splits": {"folds": 2, "repeats": 11}}, "the limit is"),
+        ({"datasets": {"a": {"labels": "labels.csv"}}}, "either `slides` or `features`"),
+        ({"datasets": {"a": {"labels": "no.csv", "features": "features"}}}, "does not exist"),
+        ({"output": "labels.csv/out"}, "cannot write"),
+    ],
+)
+def test_refusals(folder, keys, message):
+    (problem,) = problems(write_study(folder, **keys))
+    assert message in problem
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("models: [a]\nmodels: [b]", "line 2: found duplicate key"),
+        ("a:\n\t- b", "line 2"),
+        ("", "must hold"),
+    ],
+)
+def test_broken_yaml_is_refused_with_its_line(tmp_path, text, message):
+    (tmp_path / "study.yaml").write_text(text)
+    assert message in problems(tmp_path / "study.yaml")[0]
+
+
+def test_a_users_own_tables_are_never_overwritten(folder):
+    (folder / "slides.csv").write_text("mine")
+    assert "would be overwritten" in problems(write_study(folder, output="."))[0]
+
+
+def test_mixed_widths_are_refused_by_file(folder):
+    np.save(folder / "features" / "004.0.npy", np.ones((3, 7)))
+    assert "7 in 004.0.npy" in problems(write_study(folder))[0]
+
+
+def test_yaml_as_people_type_it(folder):
+    (folder / "s.yaml").write_text(
+        "datasets: {2024: {labels: labels.csv, features: features}}\n"
+        "models: [{name: ABMIL, gated: yes, lr: 1e-3}, mean]\ntraining: {epochs: 7}\n"
+    )
+    study = make_plan(folder / "s.yaml").study
+    abmil, mean = (model.value for model in study.models)
+    assert abmil.component.options["gated"] is True
+    assert (abmil.training.lr, abmil.training.epochs, mean.training.lr) == (1e-3, 7, 2e-4)
+    assert study.output.root == folder / "runs" / "s"
+
+
+def test_entries_go_by_alias_or_name_with_options_only_where_they_clash(folder):
+    models = [
+        {"name": "abmil", "gated": True},
+        {"name": "dsmil", "lr": 0.1},
+        {"name": "dsmil", "lr": 0.1, "query": "linear"},
+        {"name": "dsmil", "alias": "plain"},
+    ]
+    plan = milbench.check(write_study(folder, models=models), quiet=True)
+    assert plan["model"].to_list() == ["abmil", "dsmil", "dsmil(query=linear)", "plain"]
+
+
+@pytest.mark.parametrize(
+    ("need", "kept", "reason"),
+    [("order", 3, "the augmentation destroys"), ("coordinates", 2, "the features have none")],
+)
+def test_what_cannot_work_is_left_out_with_the_reason(folder, need, kept, reason):
+    (folder / "own.py").write_text(POSITIONAL.format(need=need))
+    study = write_study(
+        folder, models=["mean", "own:Positional"], augmentations=["none", "intra_mixup"]
+    )
+    plan = make_plan(study)
+    assert len(plan.configurations) == kept
+    assert reason in plan.notices[0]
+
+
+def test_a_users_source_is_part_of_the_key(folder):
+    study, identities = write_study(folder, models=["own:Positional"]), []
+    for comment in ("", "", "# edited"):
+        (folder / "own.py").write_text(POSITIONAL.format(need="order") + comment)
+        identities.append(make_plan(study).study.models[0].value.component.identity)
+    assert identities[0] == identities[1] != identities[2]

@@ -1,0 +1,41 @@
+import subprocess
+import sys
+
+from typer.testing import CliRunner
+
+import milbench
+from helpers import feature_cohort, write_study
+from milbench.cli import app
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def test_help_imports_no_heavy_library():
+    command = [sys.executable, "-X", "importtime", "-m", "milbench", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"torch", "ray", "mlflow", "polars", "numpy", "pydantic"}
+
+
+def test_exit_statuses_of_check(tmp_path):
+    feature_cohort(tmp_path)
+    done = invoke("check", write_study(tmp_path))
+    assert done.exit_code == 0
+    assert "24 slides of 12 patients; 12 normal, 12 tumour (positive)" in done.stdout
+    (tmp_path / "features" / "000.0.npy").write_bytes(b"")
+    assert invoke("check", tmp_path / "study.yaml").exit_code == 3
+    refused = invoke("check", write_study(tmp_path, models=["[red]x"]))
+    assert refused.exit_code == 2
+    assert "unknown model '[red]x'" in refused.stderr
+
+
+def test_a_folder_that_is_no_output_is_refused(tmp_path):
+    assert [invoke(verb, tmp_path).exit_code for verb in ("report", "ui")] == [2, 2]
+
+
+def test_list_shows_options_with_their_defaults():
+    assert "query = nonlinear" in invoke("list").stdout
+    assert {"mean", "abmil", "intra_mixup"} < set(milbench.list()["name"])
