@@ -35,10 +35,10 @@ class Tiny(Encoder):
 
 
 def planted_bag(label, rng, width=12, tiles=(6, 20)):
-    """Noise, in which three tiles of a bag of class c > 0 stand out along feature c."""
+    """Noise, in which three tiles of a bag of class c > 0 stand out in every third feature."""
     bag = rng.normal(size=(rng.integers(*tiles), width)).astype(np.float32)
     if label:
-        bag[:3, label] += 5
+        bag[:3, label::3] += 4
     return bag
 
 

@@ -88,8 +88,8 @@ def test_order_matters_only_to_models_that_say_so(build):
 
 
 def test_learns_a_planted_signal(build):
-    small = sum(weight.numel() for weight in build(12, 2).parameters()) < 1000
-    run = new_run(build, planted_part(40), epochs=12 if small else 4, lr=0.01 if small else 1e-3)
+    small = sum(weight.numel() for weight in build(12, 2).parameters()) < 30_000
+    run = new_run(build, planted_part(40), epochs=8 if small else 4, lr=0.01 if small else 1e-3)
     train([run])
     test = planted_part(40, seed=1)
     assert roc_auc_score(test.targets[:, 1], run.predict(test.slides).probabilities[:, 1]) > 0.9

@@ -106,7 +106,7 @@ def _readings(path: Path) -> list[Callable[[], Rows]]:
     """The ways to read a file as rows: one per sheet, or one per separator."""
     suffix = path.suffix.lower()
     if suffix == ".parquet":
-        frame = pl.read_parquet(path).select(~pl.selectors.nested())
+        frame = pl.read_parquet(path, glob=False).select(~pl.selectors.nested())
         return [_frame_rows(frame, frame.columns)]
     if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
         book = fastexcel.read_excel(path)

@@ -1,6 +1,5 @@
 """Reads features that other tools made: `.pt`, `.h5` and `.npy`, one file per slide."""
 
-import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -48,17 +47,18 @@ def _arrays(path: Path) -> Iterator[tuple[Any, Any]]:
         else:
             with open_h5(path) as file:
                 yield _checked(path, file)
-    except pickle.UnpicklingError as error:
-        raise SlideError(
-            f"{path.name} is damaged or holds more than tensors, and loading it could run code. "
-            "Save it as a plain tensor, .npy or .h5."
-        ) from error
     except (OSError, EOFError, ValueError, RuntimeError) as error:
         raise SlideError(f"cannot read {path.name} ({describe(error)})") from error
 
 
 def _tensors(path: Path) -> dict[str, np.ndarray]:
-    loaded = torch.load(path, map_location="cpu", weights_only=True, mmap=is_zipfile(path))
+    try:
+        loaded = torch.load(path, map_location="cpu", weights_only=True, mmap=is_zipfile(path))
+    except Exception as error:  # unpickling arbitrary bytes can raise anything
+        raise SlideError(
+            f"{path.name} is damaged, or holds more than tensors and could run code if loaded. "
+            "Save it as a plain tensor, .npy or .h5."
+        ) from error
     named = loaded if isinstance(loaded, dict) else {"features": loaded}
     return {
         name: (value.float() if value.dtype is torch.bfloat16 else value).detach().numpy()

@@ -1,5 +1,6 @@
 """What `report` and `ui` do with an output folder. Neither needs the slides, or torch."""
 
+import time
 import webbrowser
 from contextlib import suppress
 from pathlib import Path
@@ -32,4 +33,5 @@ def ui(folder: Path, port: int, browser: bool, terminal: Terminal) -> None:
         if browser:
             webbrowser.open(address)
         with suppress(KeyboardInterrupt):
-            server.wait()
+            while server.poll() is None:  # under polars, Ctrl-C cannot break a plain wait
+                time.sleep(0.2)

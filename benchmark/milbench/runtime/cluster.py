@@ -102,6 +102,7 @@ class Cluster:
     def _receive(self) -> tuple[int, bytes] | str | None:
         """A result; or what went wrong; or None when all is done."""
         try:
+            self._connection.poll(None)  # under polars' signal handler, Ctrl-C cannot break a recv
             return self._connection.recv()
         except (EOFError, OSError):
             return "the Ray driver ended unexpectedly"
