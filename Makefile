@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test lint speed
 setup: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
@@ -20,3 +20,7 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+# `make speed ONLY="reading training"` runs those groups alone.
+speed: setup
+	cd benchmark && ../$(BIN)/python -m speed $(ONLY)

@@ -24,7 +24,7 @@ def read(x, y, out):
 
 
 def embed(encoder, size=256, **options):
-    return np.concatenate(list(Embedder(encoder, **options).embed(read, COORDS, size)))
+    return np.concatenate(list(Embedder(encoder, size, **options).embed(read, COORDS)))
 
 
 def spec_of(folder, name, **settings):

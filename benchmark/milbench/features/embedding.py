@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from milbench.errors import SlideError
+from milbench.features import speedup
 from milbench.features.encoder import Encoder
 
 ReadTile = Callable[[int, int, np.ndarray], None]
@@ -20,42 +21,76 @@ CPU_BATCH, GPU_BATCH = 4, 128
 
 
 class Embedder:
-    """Holds one encoder on one device, for any number of slides."""
+    """Holds one encoder on one device, for any number of slides whose tiles have one size."""
 
     def __init__(
-        self, encoder: Encoder, device: str = "cpu", readers: int = 1, precision: str = "auto"
+        self,
+        encoder: Encoder,
+        size: int,
+        device: str = "cpu",
+        readers: int = 1,
+        precision: str = "auto",
     ) -> None:
-        self.device = torch.device(device)
-        self.readers = readers
+        self.size, self.device, self.readers = size, torch.device(device), readers
         self.batch_size = CPU_BATCH if self.device.type == "cpu" else GPU_BATCH
-        self.precision = "float32"
-        self._encoder = encoder.eval().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._input_size = encoder.input_size or size
+        mean, std = (
+            torch.tensor(x, device=device)[:, None, None] for x in (encoder.mean, encoder.std)
+        )
+        self._scale, self._shift = 1 / (255 * std), -mean / std
 
-    def embed(self, read: ReadTile, coords: np.ndarray, size: int) -> Iterator[np.ndarray]:
+        encoder = encoder.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        probe = self._normalise(speedup.probe_tiles(size))
+        with torch.no_grad():
+            expected = encoder(probe)
+        self._exact = speedup.fold_batch_norms(encoder, probe, expected)
+        self._half = None
+        if precision == "auto":
+            self._half = speedup.half_precision(self._exact, probe, expected)
+
+    @property
+    def precision(self) -> str:
+        return str(self._half.dtype if self._half else torch.float32).removeprefix("torch.")
+
+    def embed(self, read: ReadTile, coords: np.ndarray) -> Iterator[np.ndarray]:
         """Features in the order of `coords`, a batch at a time, so that memory stays level."""
-        for tiles in self._batches(read, coords, size):
-            features = self._encode(tiles).cpu().numpy()
-            if not np.isfinite(features).all():
-                raise SlideError(
-                    "the encoder returned NaN or infinite features. Check its weights."
-                )
-            yield features
+        for tiles in self._batches(read, coords):
+            yield self._encode_within_memory(tiles)
+
+    def _encode_within_memory(self, tiles: Tensor) -> np.ndarray:
+        while True:
+            try:
+                return np.concatenate([self._encode(part) for part in tiles.split(self.batch_size)])
+            except torch.OutOfMemoryError:
+                if self.batch_size == 1:
+                    raise
+                self.batch_size //= 2
 
     @torch.inference_mode()
-    def _encode(self, tiles: Tensor) -> Tensor:
-        pixels = tiles.to(self.device, non_blocking=True).permute(0, 3, 1, 2).float()
-        side = self._encoder.input_size
-        if side is not None and side != pixels.shape[-1]:
-            pixels = functional.interpolate(pixels, (side, side), mode="bicubic", antialias=True)
-        mean, std = (
-            255 * pixels.new_tensor(x)[:, None, None]
-            for x in (self._encoder.mean, self._encoder.std)
-        )
-        return self._encoder((pixels - mean) / std).float()
+    def _encode(self, tiles: Tensor) -> np.ndarray:
+        pixels = self._normalise(tiles)
+        for encoder in filter(None, (self._half, self._exact)):  # 16 bits can overflow
+            features = encoder(pixels).cpu().numpy()
+            if np.isfinite(features).all():
+                return features
+        raise SlideError("the encoder returned NaN or infinite features. Check its weights.")
 
-    def _batches(self, read: ReadTile, coords: np.ndarray, size: int) -> Iterator[Tensor]:
+    def _normalise(self, tiles: Tensor) -> Tensor:
+        """Tiles travel as bytes, a quarter of the size, and become floats where they are used."""
+        pixels = tiles.to(self.device, non_blocking=True).permute(0, 3, 1, 2).float()
+        if self._input_size != self.size:
+            pixels = functional.interpolate(
+                pixels, self._input_size, mode="bicubic", antialias=True
+            )
+        return torch.addcmul(self._shift, pixels, self._scale).contiguous(
+            memory_format=torch.channels_last
+        )
+
+    def _batches(self, read: ReadTile, coords: np.ndarray) -> Iterator[Tensor]:
+        step = self.batch_size
+
         def read_batch(corners: np.ndarray) -> Tensor:
-            shape = (len(corners), size, size, 3)
+            shape = (len(corners), self.size, self.size, 3)
             tiles = torch.empty(shape, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
             for (x, y), tile in zip(corners.tolist(), tiles.numpy(), strict=True):
                 read(x, y, tile)
@@ -63,8 +98,8 @@ class Embedder:
 
         with ThreadPoolExecutor(self.readers) as pool:
             ahead: deque[Future[Tensor]] = deque()
-            for start in range(0, len(coords), self.batch_size):
-                ahead.append(pool.submit(read_batch, coords[start : start + self.batch_size]))
+            for start in range(0, len(coords), step):
+                ahead.append(pool.submit(read_batch, coords[start : start + step]))
                 if len(ahead) > 2 * self.readers:
                     yield ahead.popleft().result()
             while ahead:

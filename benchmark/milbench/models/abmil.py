@@ -30,7 +30,7 @@ class ABMIL(Model):
         super().__init__()
         self.dropout = dropout
         self.noise_per_tile = width if dropout else 0
-        self.embed = nn.Linear(features, width)
+        self.embed = blocks.TileLinear(features, width)
         self.attention = blocks.Attention(width, attention_width, gated)
         self.head = nn.Linear(width, classes)
 

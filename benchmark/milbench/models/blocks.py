@@ -2,6 +2,27 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+
+
+# torch's float32 products go through MKL, which runs at half speed on AMD's AVX-512 cores.
+# Its convolutions go through oneDNN, which does not, but takes longer to set up.
+ONEDNN_IS_FASTER = torch.cpu.get_capabilities().get(
+    "avx512_f"
+) and torch.cpu.get_capabilities().get("sse4a")
+ONEDNN_FROM_TILES = 160
+
+
+class TileLinear(nn.Linear):
+    """A linear layer for (B, N, D) tiles, by the faster route for their number."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        many = input.ndim == 3 and input.shape[1] >= ONEDNN_FROM_TILES
+        if not (many and ONEDNN_IS_FASTER and input.is_cpu):
+            return functional.linear(input, self.weight, self.bias)
+        # Dilation does nothing to a 1 × 1 kernel, except to make torch choose oneDNN.
+        image, kernel = input[:, :, None].permute(0, 3, 1, 2), self.weight[:, :, None, None]
+        return functional.conv2d(image, kernel, self.bias, dilation=2)[..., 0].mT
 
 
 def hide_padding(values: Tensor, mask: Tensor | None) -> Tensor:
@@ -32,7 +53,7 @@ class Attention(nn.Module):
         super().__init__()
         self.gated = gated
         # V and U are one layer: one wide product is faster than two narrow ones.
-        self.project = nn.Linear(width, 2 * hidden if gated else hidden)
+        self.project = TileLinear(width, 2 * hidden if gated else hidden)
         self.score = nn.Linear(hidden, 1)
 
     def forward(self, tiles: Tensor) -> Tensor:

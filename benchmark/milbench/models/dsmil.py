@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from milbench.models.base import Bag, Model, Output
-from milbench.models.blocks import for_predicted_class, hide_padding, take_tiles
+from milbench.models.blocks import TileLinear, for_predicted_class, hide_padding, take_tiles
 from milbench.options import Option
 
 QUERY_WIDTH = 128
@@ -44,32 +44,33 @@ class DSMIL(Model):
         super().__init__()
         self.instance_weight = instance_weight
         self.instance = nn.Linear(features, classes).requires_grad_(instance_weight > 0)
-        self.query: nn.Module = nn.Linear(features, QUERY_WIDTH)
+        self.query: nn.Module = TileLinear(features, QUERY_WIDTH)
         if query == "nonlinear":
             self.query = nn.Sequential(
-                self.query, nn.ReLU(), nn.Linear(QUERY_WIDTH, QUERY_WIDTH), nn.Tanh()
+                self.query, nn.ReLU(), TileLinear(QUERY_WIDTH, QUERY_WIDTH), nn.Tanh()
             )
         self.value = nn.Linear(features, features) if value == "linear" else nn.Identity()
         self.head = nn.Linear(classes * features, classes)
 
     def forward(self, bag: Bag) -> Output:
         tiles = bag.features
+        # Products keep the classes in the rows, (B, C, N): the other way is many times slower.
         with torch.no_grad():  # only the chosen rows have a gradient, and they are scored again
-            critical = hide_padding(self.instance(tiles), bag.mask).argmax(1)
+            critical = hide_padding((self.instance.weight @ tiles.mT).mT, bag.mask).argmax(1)
         chosen = take_tiles(tiles, critical)
         instance_logits = (chosen * self.instance.weight).sum(-1) + self.instance.bias
 
         critical_queries = self.query(chosen) * QUERY_WIDTH**-0.5
         if isinstance(self.query, nn.Linear):
             # ⟨W x + b, q⟩ = ⟨x, Wᵀq⟩ + a constant that the softmax cancels: Q is never formed.
-            similarity = tiles @ (critical_queries @ self.query.weight).mT
+            similarity = (critical_queries @ self.query.weight) @ tiles.mT
         else:
-            similarity = self.query(tiles) @ critical_queries.mT
-        attention = hide_padding(similarity, bag.mask).softmax(1)
+            similarity = critical_queries @ self.query(tiles).mT
+        attention = hide_padding(similarity.mT, bag.mask).mT.softmax(2)
 
         # The weights sum to 1, so a linear value layer can come after the pooling.
-        logits = self.head(self.value(attention.mT @ tiles).flatten(1))
-        scores = for_predicted_class(attention.detach(), logits)
+        logits = self.head(self.value(attention @ tiles).flatten(1))
+        scores = for_predicted_class(attention.detach().mT, logits)
         return Output(logits, scores, (instance_logits,))
 
     def loss(self, output: Output, target: Tensor) -> Tensor:

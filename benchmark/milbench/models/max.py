@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from milbench.models.base import Bag, Model, Output
-from milbench.models.blocks import for_predicted_class, hide_padding, take_tiles
+from milbench.models.blocks import TileLinear, for_predicted_class, hide_padding, take_tiles
 from milbench.options import Option
 
 INSTANCE_WIDTH = 512
@@ -35,7 +35,7 @@ class MaxPool(Model):
         self.head: nn.Module = nn.Linear(features, classes)
         if pool == "instance":
             self.head = nn.Sequential(
-                nn.Linear(features, INSTANCE_WIDTH),
+                TileLinear(features, INSTANCE_WIDTH),
                 nn.ReLU(),
                 nn.Dropout(INSTANCE_DROPOUT),
                 nn.Linear(INSTANCE_WIDTH, classes),

@@ -22,11 +22,11 @@ class EmbedJob:
 
 
 class SlideEmbedder:
-    def __init__(self, output: OutputFolder, spec: EncoderSpec, seat: Seat) -> None:
+    def __init__(self, output: OutputFolder, spec: EncoderSpec, size: int, seat: Seat) -> None:
         prepare_process()
         cv2.setNumThreads(1)
         encoder = spec.from_export(output.encoder(spec.key))
-        self.embedder = Embedder(encoder, seat.device, seat.cores, spec.precision)
+        self.embedder = Embedder(encoder, size, seat.device, seat.cores, spec.precision)
         self.notes = {
             "encoder": spec.component.options.get("architecture", spec.component.reference),
             "encoder_key": spec.key,
@@ -39,6 +39,6 @@ class SlideEmbedder:
             raise FileNotFoundError(f"this node cannot read {job.tiles}")
         with Slide(job.slide) as slide:
             view = slide.view(tiles.footprint, tiles.size)
-            batches = self.embedder.embed(view.read, tiles.coords, tiles.size)
+            batches = self.embedder.embed(view.read, tiles.coords)
             notes = self.notes | {"precision": self.embedder.precision}
             store.write_features(job.features, batches, len(tiles.coords), tiles, notes)

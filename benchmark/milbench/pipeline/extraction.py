@@ -98,7 +98,7 @@ def _embed(plan: Plan, cluster: Cluster, terminal: Terminal) -> None:
         sized.sort(key=lambda item: -item[0][1])
         results = cluster.map(
             "actors",
-            partial(SlideEmbedder, study.output, encoder.value),
+            partial(SlideEmbedder, study.output, encoder.value, study.tiling.size),
             [job for (job, _), _ in sized],
             workers_per_gpu=1,
             cores_per_gpu_worker=study.resources.readers_per_gpu,

@@ -4,6 +4,8 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import product
 
+import torch
+
 from milbench.cohort.cohort import Cohort
 from milbench.cohort.splits import Parts
 from milbench.pipeline.records import Record, read_record, write_record
@@ -13,6 +15,7 @@ from milbench.runtime.cluster import Cluster
 from milbench.runtime.work import Failure
 from milbench.storage import content_key
 from milbench.study.plan import Configuration, Plan
+from milbench.training.stack_size import stack_size, stacks
 
 VERSION = 1  # raise it when the same inputs would train another model
 
@@ -58,28 +61,27 @@ def plan_runs(plan: Plan) -> PlannedRuns:
     return [(configuration, runs_of(configuration)) for configuration in plan.configurations]
 
 
-def untrained(plan: Plan, planned: PlannedRuns) -> list[list[RunSpec]]:
-    """Each configuration's runs that have yet to be trained."""
-    seen = set()
-    waiting = []
-    for _, runs in planned:
-        specs = []
-        for spec in (run.spec for run in runs if run.spec.key not in seen):
-            seen.add(spec.key)
-            record = read_record(plan.study.output.run(spec.key))
-            if record is None or record.retry:
-                specs.append(spec)
-        if specs:
-            waiting.append(specs)
-    return waiting
+def untrained(plan: Plan, planned: PlannedRuns) -> set[str]:
+    """The keys of the runs that have yet to be trained."""
+    keys = {run.spec.key for _, runs in planned for run in runs}
+    records = ((key, read_record(plan.study.output.run(key))) for key in keys)
+    return {key for key, record in records if record is None or record.retry}
 
 
 def train_runs(
-    plan: Plan, waiting: list[list[RunSpec]], cluster: Cluster, terminal: Terminal
+    plan: Plan, planned: PlannedRuns, waiting: set[str], cluster: Cluster, terminal: Terminal
 ) -> None:
-    output = plan.study.output
-    specs = [spec for configuration in waiting for spec in configuration]
-    jobs = [[index] for index in range(len(specs))]
+    output, device = plan.study.output, cluster.device()
+    specs: list[RunSpec] = []
+    jobs = []
+    unclaimed = set(waiting)  # two datasets may share a run
+    for configuration, runs in planned:
+        # Stacks are formed from all runs, so that a resumed study forms the same ones.
+        for stack in stacks(runs, _stack_size(configuration, device), device):
+            if chosen := [run.spec for run in stack if run.spec.key in unclaimed]:
+                unclaimed -= {spec.key for spec in chosen}
+                jobs.append(range(len(specs), len(specs) + len(chosen)))
+                specs += chosen
     results = cluster.map(
         "trials",
         partial(Trainer, output, specs),
@@ -93,6 +95,20 @@ def train_runs(
                     if (record := read_record(folder)) is None or record.retry:
                         write_record(folder, Record(failure=result.reason, retry=True))
             advance(len(jobs[job]))
+
+
+def _stack_size(configuration: Configuration, device: str) -> int:
+    model = configuration.model.value
+    headers = [s.header for s in configuration.features.slides.values() if s.stored and s.header]
+    if not headers or not model.component.type.stackable:
+        return 0
+    tiles = [model.training.tiles_per_step(header.tiles) for header in headers]
+    try:
+        with torch.random.fork_rng(devices=[]):
+            built = model.component.build(headers[0].width, 2)
+    except Exception:  # noqa: BLE001 - the runs will meet the same fault, and record it
+        return 0
+    return stack_size(built, tiles, headers[0].width, device)
 
 
 def _split_data(files: dict[str, str], cohort: Cohort, parts: Parts) -> SplitData:

@@ -59,9 +59,10 @@ def run(study: Path, address: str | None, workers: int | None, terminal: Termina
         for table in output.tables:  # if we are interrupted, none may describe an earlier study
             table.unlink(missing_ok=True)
         write_manifest(output, manifest)
-        if not waiting:
+        if waiting:
+            train_runs(plan, planned, waiting, cluster, terminal)
+        else:
             terminal.say("Every run is already trained.")
-        train_runs(plan, waiting, cluster, terminal)
         cluster.close()
         results = publish(output, manifest, terminal, plan.study.mlflow.uri).results
     return Outcome(results.runs, results.failures)

@@ -78,7 +78,7 @@ class Trainer:
         started = time.time()
         self._load(specs[0].data.files)
         runs = [self._new_run(spec) for spec in specs]
-        train(runs)
+        train(runs, self.seat.gpu_share * (1 - FEATURE_SHARE_OF_CARD))
         seconds = (time.time() - started) / len(specs)
         for spec, run in zip(specs, runs, strict=True):
             folder = self.output.run(spec.key)

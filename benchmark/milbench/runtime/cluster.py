@@ -31,7 +31,7 @@ class Cluster:
     def __init__(self, address: str | None, max_workers: int | None, log: Path) -> None:
         self._address, self._max_workers, self._log = address, max_workers, log
         self._driver: subprocess.Popen[bytes] | None = None
-        self._ready = False
+        self._device: str | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -44,7 +44,7 @@ class Cluster:
             self._driver.communicate()  # closes its input, which is its cue to end
             self._connection.close()
             shutil.rmtree(self._scratch, ignore_errors=True)
-            self._driver, self._ready = None, False
+            self._driver = self._device = None
 
     def start(self) -> None:
         """Begin to start Ray, without waiting for it."""
@@ -70,6 +70,16 @@ class Cluster:
                 start_new_session=True,  # Ctrl-C is for us, and we end Ray in order
             )
 
+    def device(self) -> str:
+        """Waits for Ray, and says where work that can use a GPU will run: cuda or cpu."""
+        if self._device is None:
+            self.start()
+            if (reply := self._receive()) not in ("cpu", "cuda"):
+                action = f"join Ray at {self._address}" if self._address else "start Ray"
+                raise Refusal(f"cannot {action} ({reply}). See {self._log}.")
+            self._device = str(reply)
+        return self._device
+
     def map(
         self,
         kind: Literal["tasks", "actors", "trials"],
@@ -84,11 +94,7 @@ class Cluster:
         """
         if not jobs:
             return
-        self.start()
-        if not self._ready and (failure := self._receive()):
-            action = f"join Ray at {self._address}" if self._address else "start Ray"
-            raise Refusal(f"cannot {action} ({failure}). See {self._log}.")
-        self._ready = True
+        self.device()
         pickled = [pickle.dumps(job) for job in jobs]
         sizing = (self._max_workers, workers_per_gpu, cores_per_gpu_worker)
         self._connection.send(Request(kind, pickle.dumps(make_worker), pickled, *sizing))

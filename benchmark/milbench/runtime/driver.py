@@ -23,7 +23,7 @@ def main(connection: Connection, scratch: Path, address: str) -> None:
     threading.Thread(target=_end_with_parent, args=[scratch], daemon=True).start()
     try:
         _connect(scratch, address)
-        connection.send(None)
+        connection.send("cuda" if ray.cluster_resources().get("GPU") else "cpu")
         while True:
             request = connection.recv()
             if request.kind == "trials":

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from milbench.models import Bag
 
@@ -21,6 +21,11 @@ class Example(NamedTuple):
     coords: Tensor | None = None
     noise: Tensor | None = None
 
+    def blank(self) -> "Example":
+        """A bag of one tile of zeros, to fill an empty place in a stack."""
+        coords, noise = (None if x is None else torch.zeros_like(x[:1]) for x in self[2:])
+        return Example(torch.zeros_like(self.features[:1]), self.target, coords, noise)
+
 
 def similar_sizes(examples: Sequence[Example]) -> Iterator[list[Example]]:
     """Groups of bags in which padding wastes little."""
@@ -33,23 +38,29 @@ def similar_sizes(examples: Sequence[Example]) -> Iterator[list[Example]]:
     yield group
 
 
-def collate(examples: Sequence[Example]) -> tuple[Bag, Tensor]:
-    """One padded batch, and its targets."""
-    if len(examples) == 1:
+def collate(examples: Sequence[Example], length: int = 0) -> tuple[Bag, Tensor]:
+    """One batch, padded to its longest bag or to `length`, and its targets."""
+    if len(examples) == 1 and not length:
         (one,) = examples
         bag = Bag(one.features[None], None, _alone(one.coords), _alone(one.noise))
         return bag, one.target[None]
     features, targets, coords, noise = zip(*examples, strict=True)
-    padded = pad_sequence(list(features), batch_first=True)
-    sizes = torch.tensor([bag.shape[0] for bag in features])
-    mask = (torch.arange(padded.shape[1]) < sizes[:, None]).to(padded.device, non_blocking=True)
-    return Bag(padded, mask, _padded(coords), _padded(noise)), torch.stack(targets)
+    sizes = np.array([bag.shape[0] for bag in features])
+    real = np.arange(max(length, sizes.max())) < sizes[:, None]
+    device = features[0].device
+    mask, rows = (
+        torch.from_numpy(x).to(device, non_blocking=True) for x in (real, np.flatnonzero(real))
+    )
+
+    def pad(bags: Sequence[Tensor]) -> Tensor:
+        tiles = torch.cat(tuple(bags))
+        if len(tiles) < real.size:
+            tiles = tiles.new_zeros(real.size, tiles.shape[1]).index_copy_(0, rows, tiles)
+        return tiles.unflatten(0, real.shape)
+
+    coords_and_noise = (None if bags[0] is None else pad(bags) for bags in (coords, noise))
+    return Bag(pad(features), mask, *coords_and_noise), torch.stack(targets)
 
 
 def _alone(values: Tensor | None) -> Tensor | None:
     return None if values is None else values[None]
-
-
-def _padded(values: Sequence[Tensor | None]) -> Tensor | None:
-    present = [value for value in values if value is not None]
-    return pad_sequence(present, batch_first=True) if present else None

@@ -47,3 +47,7 @@ class Training:
             return self.lr
         remaining = (1 + math.cos(math.pi * epoch / self.epochs)) / 2
         return self.min_lr + (self.lr - self.min_lr) * remaining
+
+    def tiles_per_step(self, tiles: int) -> int:
+        """How many tiles a step sees, if its bags have this many."""
+        return self.batch_size * min(tiles, self.max_tiles or tiles)

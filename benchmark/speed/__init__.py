@@ -1,0 +1,1 @@
+"""Times milbench beside plain code and its peers. Run it as `make speed`."""
