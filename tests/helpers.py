@@ -55,8 +55,10 @@ def grid_coords(tiles):
     return torch.stack([torch.arange(tiles) % side, torch.arange(tiles) // side], 1) * 256
 
 
-def new_run(model, part, validation=None, augmentation=None, seed=0, **settings):
-    return Run(model, augmentation or Unchanged(), Training(**settings), part, validation, seed)
+def new_run(model, part, validation=None, augmentation=None, seed=0, device="cpu", **settings):
+    return Run(
+        model, augmentation or Unchanged(), Training(**settings), part, validation, seed, device
+    )
 
 
 def feature_cohort(folder, patients=12, slides_each=2, classes=("normal", "tumour"), seed=0):

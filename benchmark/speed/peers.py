@@ -37,7 +37,8 @@ class Torchmil(nn.Module):
         self.model = getattr(models, name)(in_shape=(width,), **options)
 
     def loss(self, x: Tensor, y: Tensor) -> Tensor:
-        return sum(self.model.compute_loss(y[1:], x[None])[1].values())
+        first, *rest = self.model.compute_loss(y[1:], x[None])[1].values()
+        return sum(rest, first)
 
 
 def lazyslide_embedder(path: Path, encoder: nn.Module, workers: int) -> Callable[[], float]:

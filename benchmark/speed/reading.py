@@ -9,7 +9,7 @@ import numpy as np
 
 from milbench.slides.reader import Slide
 from speed import inputs, peers, plain
-from speed.measure import OURS, Row, peak_memory, race
+from speed.measure import OURS, Row, race
 
 SIDE = 10_240
 
@@ -36,9 +36,9 @@ def _grid(footprint: int, offset: int, side: int = SIDE) -> np.ndarray:
 def _row(case: str, path: Path, footprint: int, coords: np.ndarray) -> Row:
     tile = np.empty((256, 256, 3), np.uint8)
 
-    def ours() -> float:
+    def ours(rough: bool) -> float:
         with Slide(path) as slide:
-            view = slide.view(footprint, 256)
+            view = slide.view(footprint, 256, rough)
             for x, y in coords.tolist():
                 view.read(x, y, tile)
         return len(coords)
@@ -49,17 +49,23 @@ def _row(case: str, path: Path, footprint: int, coords: np.ndarray) -> Row:
             read(x, y)
         return len(coords)
 
-    contenders = {OURS: ours, "OpenSlide": partial(theirs, plain.openslide_reader)}
+    contenders = {OURS: partial(ours, False), "OpenSlide": partial(theirs, plain.openslide_reader)}
     if peers.installed("fastslide"):
         contenders["fastslide"] = partial(theirs, peers.fastslide_reader)
+    rates = race(contenders | {"rough": partial(ours, True)}, rounds=5)
+    rough = rates.pop("rough")
+    ratios = ", ".join(f"{rough / rate:.2f}× {name}" for name, rate in list(rates.items())[1:])
+    notes = [f"{_difference(path, footprint, coords, False):.2f} grey levels off"]
+    if off := _difference(path, footprint, coords, True):
+        notes.append(f"with `decode: rough` {ratios}, {off:.2f} off")
+    return Row(f"Reading: {case}", "tiles/s", rates, notes)
+
+
+def _difference(path: Path, footprint: int, coords: np.ndarray, rough: bool) -> float:
     reference, differences = plain.openslide_reader(path, footprint), []
     with Slide(path) as slide:
-        view = slide.view(footprint, 256)
+        view = slide.view(footprint, 256, rough)
         for x, y in coords[::7].tolist():
-            view.read(x, y, tile)
+            view.read(x, y, tile := np.empty((256, 256, 3), np.uint8))
             differences.append(cv2.absdiff(tile, reference(x, y)).mean())
-    notes = [f"{np.mean(differences):.2f} grey levels from OpenSlide"]
-    rates = race(contenders)
-    with peak_memory(notes):
-        ours()
-    return Row(f"Reading: {case}", "tiles/s", rates, notes)
+    return float(np.mean(differences))

@@ -16,7 +16,7 @@ import torch
 from speed import inputs, plain
 from speed.measure import CORES, OURS, PLAIN, Row
 
-EPOCHS, SPLITS, WEIGHTS = 100, 8, (0.0, 0.5)
+EPOCHS, SPLITS, WEIGHTS = 50, 8, (0.0, 0.5)
 ARMS = {
     "none": {"name": "none"},
     "same_class": {"name": "inter_mixup", "pairs": "same_class"},

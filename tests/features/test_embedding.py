@@ -8,10 +8,11 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from milbench.errors import Refusal, SlideError
-from milbench.features import weights
+from milbench.features import speedup, weights
 from milbench.features.embedding import Embedder
 from milbench.features.encoder import Encoder
 from milbench.features.weights import TimmSettings, timm_encoder
+from milbench.slides.reader import Slide
 from milbench.slides.synthetic import paint_slide
 from milbench.storage import Digests, OutputFolder
 
@@ -114,3 +115,61 @@ def test_features_that_are_not_finite_fail_the_slide():
 
     with pytest.raises(SlideError, match="NaN"):
         embed(Broken())
+
+
+class Pixels(Encoder):
+    """Its features are its input, and it runs out of memory on more than `room` tiles."""
+
+    room = 99
+
+    def forward(self, tiles):
+        if len(tiles) > self.room:
+            raise torch.OutOfMemoryError
+        return tiles[:, :, 0, 0]
+
+
+def test_the_batch_halves_when_memory_runs_out():
+    embedder = Embedder(encoder := Pixels(), 256)
+    encoder.room = 1
+    expected = (IMAGE[COORDS[:, 1], COORDS[:, 0]] / 255 - encoder.mean) / encoder.std
+    np.testing.assert_allclose(
+        np.concatenate(list(embedder.embed(read, COORDS))), expected, atol=1e-5
+    )
+    assert embedder.batch_size == 1
+
+
+def test_a_batch_that_overflows_in_half_precision_is_done_again(monkeypatch):
+    overflowing = speedup.HalfPrecision(torch.nn.Conv2d(3, 3, 256), torch.bfloat16, 0)
+    overflowing.encoder.bias.data[0] = torch.inf
+    monkeypatch.setattr(speedup, "half_precision", lambda *_: overflowing)
+    assert np.array_equal(embed(Pixels()), embed(Pixels(), precision="float32"))
+
+
+def test_a_batch_norm_that_does_not_follow_its_convolution_is_not_folded():
+    class NormFirst(Encoder):
+        def __init__(self):
+            super().__init__()
+            self.conv, self.norm = torch.nn.Conv2d(3, 3, 1), torch.nn.BatchNorm2d(3)
+            self.norm.running_mean += 2
+
+        def forward(self, tiles):
+            return self.conv(self.norm(tiles))[:, :, 0, 0]
+
+    encoder, pixels = NormFirst().eval(), torch.from_numpy(embed(Pixels()))[..., None, None]
+    np.testing.assert_allclose(
+        embed(encoder, precision="float32"), encoder(pixels).detach(), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("name", ["resnet18.tv_in1k", "resnet34.a1_in1k", "resnet50.a1_in1k"])
+def test_the_default_precision_is_faithful_on_real_tissue(real_data, tmp_path, name):
+    coords = np.array([(x, y) for x in (512, 1024, 1536) for y in (1024, 1536, 2048)])
+    with Slide(real_data / "colon" / "slides" / "P01.S1.svs") as slide:
+        embedders = (
+            Embedder(spec_of(tmp_path, name).from_source(), 256, precision=p)
+            for p in ("auto", "float32")
+        )
+        features = [
+            np.concatenate(list(e.embed(slide.view(512, 256).read, coords))) for e in embedders
+        ]
+    assert cosine(*features) > 0.999

@@ -64,12 +64,10 @@ def test_gated_abmil_matches_its_formulas_in_values_and_gradients(tiles):
     model = ABMIL(160, 2, gated=True)
     x = torch.randn(tiles, 160)
     h = (x @ model.embed.weight.T + model.embed.bias).relu()
-    (v, u), (v0, u0) = (
-        model.attention.project.weight.chunk(2),
-        model.attention.project.bias.chunk(2),
-    )
-    a = model.attention.score((h @ v.T + v0).tanh() * (h @ u.T + u0).sigmoid()).softmax(0)
-    logits = model.head((a * h).sum(0))
+    w, v, u = model.head.project.weight.split([2, 128, 128])
+    w0, v0, u0 = model.head.project.bias.split([2, 128, 128])
+    a = model.head.score((h @ v.T + v0).tanh() * (h @ u.T + u0).sigmoid()).softmax(0)
+    logits = w @ (a * h).sum(0) + w0
     output = model(Bag(x[None]))
     torch.testing.assert_close((output.logits[0], output.scores[0]), (logits, a[:, 0]))
     weights = list(model.parameters())

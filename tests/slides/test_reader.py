@@ -22,10 +22,10 @@ def slides(tmp_path_factory):
     return folder
 
 
-def read(path, x, y, footprint, size):
+def read(path, x, y, footprint, size, rough=False):
     with Slide(path) as slide:
         tile = np.empty((size, size, 3), np.uint8)
-        slide.view(footprint, size).read(x, y, tile)
+        slide.view(footprint, size, rough).read(x, y, tile)
     return tile
 
 
@@ -58,10 +58,12 @@ def test_the_direct_reader_matches_openslide_exactly(slides, tile, x, y, size):
 @pytest.mark.parametrize(
     ("footprint", "level", "span"), [(512, 0, 512), (1024, 1, 256), (400, 0, 400)]
 )
-def test_other_scales_stay_close_to_openslide(slides, tile, footprint, level, span):
+def test_other_scales_match_openslide_with_area_resizing(slides, tile, footprint, level, span):
     path = slides / f"{tile}.svs"
-    ours = read_directly(path, 616, 408, footprint, 256)
-    assert difference(ours, reference(path, 616, 408, level, span, 256)) < 1.5
+    expected = reference(path, 616, 408, level, span, 256)
+    assert np.array_equal(read_directly(path, 616, 408, footprint, 256), expected)
+    rough = difference(read_directly(path, 616, 408, footprint, 256, True), expected)
+    assert 0 < rough < 1.5 if span == 512 else rough == 0
 
 
 def test_a_real_aperio_slide_with_rgb_tiles_and_shared_tables(real_data):
@@ -70,7 +72,9 @@ def test_a_real_aperio_slide_with_rgb_tiles_and_shared_tables(real_data):
         read_directly(path, 999, 901, 256, 256), reference(path, 999, 901, 0, 256, 256)
     )
     assert (
-        difference(read_directly(path, 900, 900, 512, 256), reference(path, 900, 900, 0, 512, 256))
+        difference(
+            read_directly(path, 900, 900, 512, 256, True), reference(path, 900, 900, 0, 512, 256)
+        )
         < 1.5
     )
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import timm
 from torch import Tensor, nn
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -31,6 +30,8 @@ class TimmEncoder(Encoder):
         std: Sequence[float],
         input_size: int | None,
     ) -> None:
+        import timm  # over a second, which a study of ready-made features need not wait
+
         super().__init__()
         self.mean, self.std, self.input_size = mean, std, input_size
         self.backbone = timm.create_model(architecture, **{**args, "num_classes": 0})

@@ -13,7 +13,7 @@ from milbench.features.encoder import Encoder
 # With this much on the probe, real tiles keep a cosine of 0.999 with their float32 features.
 MIN_PROBE_COSINE = 0.9997
 # Rounding errors in the first layers grow the most, so those are the first to stay in float32.
-FLOAT32_SHARES = (0.0, 0.01, 0.2)
+FLOAT32_SHARES = (0.01, 0.2, 0.45)
 
 
 class HalfPrecision(nn.Module):

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import huggingface_hub as hub
-import timm
 import torch
 from huggingface_hub import errors as hub_errors
 from safetensors.torch import load_model, save_model
@@ -40,10 +39,14 @@ class TimmSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Precision:
+class Shortcuts:
     precision: Annotated[
         Literal["auto", "float32"], Option("auto uses 16 bits where they are faster and faithful")
     ] = "auto"
+    decode: Annotated[
+        Literal["exact", "rough"],
+        Option("rough reads 40x JPEG faster, and moves features a little"),
+    ] = "exact"
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class EncoderSpec:
     component: Component[Encoder]
     key: str
     checkpoint: Path | None
-    precision: str = "auto"
+    shortcuts: Shortcuts = field(default_factory=Shortcuts)
 
     def from_source(self) -> Encoder:
         """Build it from the user's or the hub's weights. Refuses weights that do not fit."""
@@ -117,6 +120,8 @@ def timm_encoder(name: str, settings: TimmSettings, digests: Digests) -> Encoder
 
 
 def _timm_recipe(name: str) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    import timm
+
     architecture, _, tag = name.partition(".")
     known = timm.is_model(architecture) and (not tag or name in timm.list_pretrained())
     if not known or (config := timm.get_pretrained_cfg(name)) is None:
@@ -172,6 +177,8 @@ def _download(source: str, filenames: list[str]) -> Path:
 
 def _load_strictly(model: Any, checkpoint: Path) -> None:
     """timm's own loader turns lenient when the classifier is dropped; this one never does."""
+    import timm
+
     state = timm.models.load_state_dict(str(checkpoint), weights_only=True)
     if convert := getattr(sys.modules[type(model).__module__], "checkpoint_filter_fn", None):
         state = convert(state, model)

@@ -1,7 +1,5 @@
 from typing import Annotated
 
-from torch import nn
-
 from milbench.models import blocks
 from milbench.models.base import Bag, Model, Output
 from milbench.options import Option
@@ -31,10 +29,8 @@ class ABMIL(Model):
         self.dropout = dropout
         self.noise_per_tile = width if dropout else 0
         self.embed = blocks.TileLinear(features, width)
-        self.attention = blocks.Attention(width, attention_width, gated)
-        self.head = nn.Linear(width, classes)
+        self.head = blocks.AttentionHead(width, attention_width, classes, gated)
 
     def forward(self, bag: Bag) -> Output:
         tiles = blocks.dropout(self.embed(bag.features).relu(), bag.noise, self.dropout)
-        weights = blocks.hide_padding(self.attention(tiles), bag.mask).squeeze(2).softmax(1)
-        return Output(self.head((weights[:, None] @ tiles).squeeze(1)), weights)
+        return Output(*self.head(tiles, bag.mask))

@@ -4,25 +4,33 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+# torch's float32 products and tanh go through MKL, which is slow on AMD's AVX-512 cores (SSE4a
+# is AMD's mark). The detours below are twice as fast there, once a bag has enough tiles.
+MKL_IS_SLOW = all(map(torch.cpu.get_capabilities().get, ("avx512_f", "sse4a")))
+DETOUR_FROM_TILES = 160
 
-# torch's float32 products go through MKL, which runs at half speed on AMD's AVX-512 cores.
-# Its convolutions go through oneDNN, which does not, but takes longer to set up.
-ONEDNN_IS_FASTER = torch.cpu.get_capabilities().get(
-    "avx512_f"
-) and torch.cpu.get_capabilities().get("sse4a")
-ONEDNN_FROM_TILES = 160
+
+def _avoid_mkl(tiles: Tensor) -> bool:
+    return MKL_IS_SLOW and tiles.ndim == 3 and tiles.shape[1] >= DETOUR_FROM_TILES and tiles.is_cpu
 
 
 class TileLinear(nn.Linear):
-    """A linear layer for (B, N, D) tiles, by the faster route for their number."""
+    """A linear layer for (B, N, D) tiles."""
 
     def forward(self, input: Tensor) -> Tensor:
-        many = input.ndim == 3 and input.shape[1] >= ONEDNN_FROM_TILES
-        if not (many and ONEDNN_IS_FASTER and input.is_cpu):
+        if not _avoid_mkl(input):
             return functional.linear(input, self.weight, self.bias)
         # Dilation does nothing to a 1 × 1 kernel, except to make torch choose oneDNN.
-        image, kernel = input[:, :, None].permute(0, 3, 1, 2), self.weight[:, :, None, None]
-        return functional.conv2d(image, kernel, self.bias, dilation=2)[..., 0].mT
+        image, kernel = input[:, None].permute(0, 3, 1, 2), self.weight[:, :, None, None]
+        result = functional.conv2d(image, kernel, self.bias, dilation=2)
+        return result.permute(0, 2, 3, 1).squeeze(1)
+
+
+class TileTanh(nn.Module):
+    """tanh for (B, N, D) tiles."""
+
+    def forward(self, tiles: Tensor) -> Tensor:
+        return (2 * tiles).sigmoid_().mul(2).sub_(1) if _avoid_mkl(tiles) else tiles.tanh()
 
 
 def hide_padding(values: Tensor, mask: Tensor | None) -> Tensor:
@@ -46,19 +54,23 @@ def dropout(values: Tensor, noise: Tensor | None, rate: float) -> Tensor:
     return values if noise is None else values * ((noise >= rate) / (1 - rate))
 
 
-class Attention(nn.Module):
-    """Attention logits w·tanh(Vh), or w·(tanh(Vh) ⊙ σ(Uh)) when gated: (B, N, 1)."""
+class AttentionHead(nn.Module):
+    """Attention pooling, and a linear head on the pooled tiles.
 
-    def __init__(self, width: int, hidden: int, gated: bool) -> None:
+    a = softmax_i(w·tanh(V h_i)), with tanh(V h_i) ⊙ σ(U h_i) when gated; logits = W Σ a_i h_i.
+    """
+
+    def __init__(self, width: int, hidden: int, classes: int, gated: bool) -> None:
         super().__init__()
-        self.gated = gated
-        # V and U are one layer: one wide product is faster than two narrow ones.
-        self.project = TileLinear(width, 2 * hidden if gated else hidden)
+        # W Σ a_i h_i = Σ a_i W h_i, so W, V and U can be one layer, and share one product.
+        self.widths = [classes, hidden, hidden] if gated else [classes, hidden]
+        self.project = TileLinear(width, sum(self.widths))
+        self.tanh = TileTanh()
         self.score = nn.Linear(hidden, 1)
 
-    def forward(self, tiles: Tensor) -> Tensor:
-        hidden = self.project(tiles)
-        if not self.gated:
-            return self.score(hidden.tanh())
-        content, gate = hidden.chunk(2, -1)
-        return self.score(content.tanh() * gate.sigmoid())
+    def forward(self, tiles: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Logits (B, C), and attention (B, N)."""
+        tile_logits, content, *gate = self.project(tiles).split(self.widths, -1)
+        hidden = self.tanh(content) * gate[0].sigmoid() if gate else self.tanh(content)
+        attention = hide_padding(self.score(hidden), mask).squeeze(2).softmax(1)
+        return (attention[..., None] * tile_logits).sum(1), attention

@@ -5,7 +5,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from milbench.models.base import Bag, Model, Output
-from milbench.models.blocks import TileLinear, for_predicted_class, hide_padding, take_tiles
+from milbench.models.blocks import (
+    TileLinear,
+    TileTanh,
+    for_predicted_class,
+    hide_padding,
+    take_tiles,
+)
 from milbench.options import Option
 
 QUERY_WIDTH = 128
@@ -47,7 +53,7 @@ class DSMIL(Model):
         self.query: nn.Module = TileLinear(features, QUERY_WIDTH)
         if query == "nonlinear":
             self.query = nn.Sequential(
-                self.query, nn.ReLU(), TileLinear(QUERY_WIDTH, QUERY_WIDTH), nn.Tanh()
+                self.query, nn.ReLU(), TileLinear(QUERY_WIDTH, QUERY_WIDTH), TileTanh()
             )
         self.value = nn.Linear(features, features) if value == "linear" else nn.Identity()
         self.head = nn.Linear(classes * features, classes)

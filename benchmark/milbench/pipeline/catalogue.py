@@ -8,7 +8,7 @@ import polars as pl
 
 from milbench.augment import Augmentation
 from milbench.components import built_in
-from milbench.features.weights import Precision, TimmSettings
+from milbench.features.weights import Shortcuts, TimmSettings
 from milbench.models import Model
 from milbench.options import Declared, declared_options
 from milbench.pipeline.outcome import Outcome
@@ -19,7 +19,7 @@ def catalogue(terminal: Terminal) -> Outcome:
     entries: list[tuple[str, str, list[type]]] = [
         *(("model", name, [kind]) for name, kind in built_in(Model).items()),
         *(("augmentation", name, [kind]) for name, kind in built_in(Augmentation).items()),
-        ("encoder", "any timm name", [TimmSettings, Precision]),
+        ("encoder", "any timm name", [TimmSettings, Shortcuts]),
     ]
     rows: list[dict[str, Any]] = []
     for kind, name, owners in entries:

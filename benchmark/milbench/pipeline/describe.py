@@ -116,7 +116,7 @@ def _configuration(
     )
     if encoder := configuration.features.encoder:
         spec = encoder.value
-        settings |= _flat("encoder", spec.component.options | {"precision": spec.precision})
+        settings |= _flat("encoder", spec.component.options | asdict(spec.shortcuts))
     return ConfigurationEntry(configuration.names, settings, [entry(run) for run in runs])
 
 

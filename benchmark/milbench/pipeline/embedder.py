@@ -26,7 +26,8 @@ class SlideEmbedder:
         prepare_process()
         cv2.setNumThreads(1)
         encoder = spec.from_export(output.encoder(spec.key))
-        self.embedder = Embedder(encoder, size, seat.device, seat.cores, spec.precision)
+        self.embedder = Embedder(encoder, size, seat.device, seat.cores, spec.shortcuts.precision)
+        self.rough = spec.shortcuts.decode == "rough"
         self.notes = {
             "encoder": spec.component.options.get("architecture", spec.component.reference),
             "encoder_key": spec.key,
@@ -38,7 +39,7 @@ class SlideEmbedder:
         if tiles is None:
             raise FileNotFoundError(f"this node cannot read {job.tiles}")
         with Slide(job.slide) as slide:
-            view = slide.view(tiles.footprint, tiles.size)
+            view = slide.view(tiles.footprint, tiles.size, self.rough)
             batches = self.embedder.embed(view.read, tiles.coords)
             notes = self.notes | {"precision": self.embedder.precision}
             store.write_features(job.features, batches, len(tiles.coords), tiles, notes)

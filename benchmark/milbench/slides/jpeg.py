@@ -1,8 +1,4 @@
-"""Reads JPEG-tiled TIFF and SVS levels directly, decoding each stored tile once.
-
-libjpeg-turbo can decode at 1/2, 1/4 or 1/8 scale for a fraction of the work, which is how 20x
-tiles come from a 40x level.
-"""
+"""Reads JPEG-tiled TIFF and SVS levels directly, decoding each stored tile once."""
 
 import math
 import os
@@ -44,18 +40,24 @@ def readable(page: tifffile.TiffPage) -> bool:
 class JpegLevel:
     """One level, shrunk by 1, 2, 4 or 8. Positions and sizes are in its shrunk pixels.
 
+    Shrinking is by area, as if the whole level were resized. With `rough`, libjpeg-turbo
+    decodes straight to the smaller size, which is faster and about half a grey level off.
     Regions of up to `region_height` rows that are read from top to bottom decode nothing twice.
     Threads may share one.
     """
 
-    def __init__(self, page: tifffile.TiffPage, shrink: int, region_height: int) -> None:
+    def __init__(
+        self, page: tifffile.TiffPage, shrink: int, region_height: int, rough: bool = False
+    ) -> None:
         self.width = math.ceil(page.imagewidth / shrink)
         self.height = math.ceil(page.imagelength / shrink)
         self._file = page.parent.filehandle.fileno()
         self._offsets, self._lengths = page.dataoffsets, page.databytecounts
         self._columns = math.ceil(page.imagewidth / page.tilewidth)
         self._tile_width, self._tile_height = page.tilewidth // shrink, page.tilelength // shrink
-        self._flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | SHRINK_FLAGS[shrink]
+        self._flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+        self._shrink_left = 1 if rough else shrink
+        self._flags |= SHRINK_FLAGS[shrink // self._shrink_left]
         # The TIFF tag, not the stream, knows the colour space. An Adobe marker tells the decoder.
         transform = b"\1" if page.photometric == tifffile.PHOTOMETRIC.YCBCR else b"\0"
         tables = _without_markers(page.jpegtables)[:-2] if page.jpegtables else b""
@@ -90,12 +92,15 @@ class JpegLevel:
             raise DamagedTile
         stream = np.frombuffer(self._header + _without_markers(data), np.uint8)
         tile = cv2.imdecode(stream, self._flags)
-        if tile is None or tile.shape != (self._tile_height, self._tile_width, 3):
+        shape = (self._tile_height * self._shrink_left, self._tile_width * self._shrink_left, 3)
+        if tile is None or tile.shape != shape:
             raise DamagedTile
         # OpenCV hides libjpeg's warnings. A stream that broke off ends in pure mid-grey.
         if tile[-1, -1].tobytes() == b"\x80\x80\x80":
             raise DamagedTile
-        return tile
+        if self._shrink_left == 1:
+            return tile
+        return cv2.resize(tile, (self._tile_width, self._tile_height), interpolation=cv2.INTER_AREA)
 
 
 def _without_markers(stream: bytes) -> bytes:

@@ -50,17 +50,24 @@ class Slide:
         found = f"an impossible resolution of {stated:g} µm/px" if stated else "no resolution"
         raise SlideError(f"{self.path.name} states {found}. Give the dataset an `mpp`.")
 
-    def view(self, footprint: int, size: int) -> "View":
-        """A reader of squares of `footprint` level-0 pixels, as `size` × `size` RGB."""
+    def view(self, footprint: int, size: int, rough: bool = False) -> "View":
+        """A reader of squares of `footprint` level-0 pixels, as `size` × `size` RGB.
+
+        `rough` allows a JPEG level to be decoded at reduced scale.
+        """
         scale = footprint / size
         downsamples = self._handle.level_downsamples
         fitting = [i for i, each in enumerate(downsamples) if each <= scale * LEVEL_SLACK]
         level = max(fitting, default=0)
         direct, shrink = None, 1
         if (page := self._jpeg_page(level)) is not None:
-            room = scale * LEVEL_SLACK / downsamples[level]
-            shrink = max((each for each in jpeg.SHRINK_FLAGS if each <= room), default=1)
-            direct = jpeg.JpegLevel(page, shrink, math.ceil(size * room / shrink))
+            span = round(footprint / downsamples[level])
+            # Shrinking in two steps is not quite the same as in one.
+            possible = [
+                s for s in jpeg.SHRINK_FLAGS if s * size == span or (rough and s * size < span)
+            ]
+            shrink = max(possible, default=1)
+            direct = jpeg.JpegLevel(page, shrink, math.ceil(span / shrink), rough)
             self._resources.callback(direct.close)
         return View(self._handle, level, footprint, size, direct, shrink)
 

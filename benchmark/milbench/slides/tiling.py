@@ -101,7 +101,7 @@ def overview(slide: Slide, footprint: int) -> np.ndarray:
     """The slide at CELLS pixels per tile, read in blocks so that no pyramid is needed."""
     tiles_per_block = max(1, OVERVIEW_BLOCK_PIXELS // footprint)
     side, step = tiles_per_block * CELLS, tiles_per_block * footprint
-    view = slide.view(step, side)
+    view = slide.view(step, side, rough=True)
     rows, columns = math.ceil(slide.height / step), math.ceil(slide.width / step)
     image = np.empty((rows * side, columns * side, 3), np.uint8)
     for row, column in np.ndindex(rows, columns):

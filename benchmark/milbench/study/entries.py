@@ -58,12 +58,13 @@ def read_encoders(
 ) -> list[Entry[weights.EncoderSpec]]:
     def resolve(entry: Written) -> Resolved:
         if ":" in entry.name and not entry.name.startswith(weights.HUB_PREFIXES):
-            spec = weights.own_encoder(_component(reader, entry, Encoder, also=weights.Precision))
+            spec = weights.own_encoder(_component(reader, entry, Encoder, also=weights.Shortcuts))
         else:
-            settings = _options(reader, entry, weights.TimmSettings, also=weights.Precision)
+            settings = _options(reader, entry, weights.TimmSettings, also=weights.Shortcuts)
             spec = weights.timm_encoder(entry.name, weights.TimmSettings(**settings), digests)
-        spec = replace(spec, **reader.options(weights.Precision, entry.options, entry.where))
-        return Resolved(spec, [spec.key, spec.precision])
+        chosen = reader.options(weights.Shortcuts, entry.options, entry.where)
+        spec = replace(spec, shortcuts=weights.Shortcuts(**chosen))
+        return Resolved(spec, [spec.key, asdict(spec.shortcuts)])
 
     return _read(reader, given, "encoders", resolve)
 

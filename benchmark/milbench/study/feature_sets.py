@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from milbench.cohort.cohort import Cohort
@@ -62,7 +62,9 @@ class FeatureSet:
         if self.encoder is None:
             return content_key(IMPORT_VERSION, digest)
         spec = self.encoder.value
-        return content_key(FEATURES_VERSION, self.recipe.key(digest), spec.key, spec.precision)
+        return content_key(
+            FEATURES_VERSION, self.recipe.key(digest), spec.key, asdict(spec.shortcuts)
+        )
 
 
 def survey(study: Study, dataset: str, cohort: Cohort) -> list[FeatureSet]:

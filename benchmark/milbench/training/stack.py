@@ -16,7 +16,7 @@ from milbench.models import Bag, Model
 from milbench.training.batches import Example, collate
 from milbench.training.graphs import Replayed
 from milbench.training.run import Run
-from milbench.training.stack_size import CALL_COST
+from milbench.training.stack_size import CALL_COST, tile_cost
 from milbench.training.steps import accumulate_gradients
 
 Batches = Sequence[list[Example] | None]
@@ -28,6 +28,8 @@ class Stack:
         self._device = runs[0].device
         self._rows = {run: _flatten(_trainable(run)) for run in runs}
         self.parameters: Sequence[Tensor] = list(self._rows.values())
+        width = runs[0].train.slides[0].features.shape[1]
+        self._tile_cost = tile_cost(len(self.parameters[0]), width)
         self._members: list[Run] = []
 
     def begin_epoch(self) -> Sequence[Run]:
@@ -75,7 +77,7 @@ class Stack:
         """The length to pad to. The few bags that are far longer than the rest go on their own."""
         lengths = np.sort([_longest(batch) for batch in batches if batch])
         slots = len(batches) * max(len(batch) for batch in batches if batch)
-        padded = lengths * (slots * self.parameters[0].numel())
+        padded = lengths * (slots * self._tile_cost)
         on_their_own = np.arange(len(lengths))[::-1] * CALL_COST[self._device.type]
         cutoff = int(lengths[np.argmin(padded + on_their_own)])
         # Each length needs its own CUDA graph, so keep to a few.

@@ -13,14 +13,19 @@ from milbench.models import Model
 
 T = TypeVar("T")
 
-CALL_COST = {"cpu": 6e6, "cuda": 5e9}
+CALL_COST = {"cpu": 4e6, "cuda": 5e9}
 """The overhead of one eager step, in the tiles × weights that could be computed in that time."""
 MOST_MEMBERS = {"cpu": 25, "cuda": 64}
-FEWEST_CPU_MEMBERS = 4
+FEWEST_CPU_MEMBERS = 6
 # Past this, a member's weights and moments no longer stay in the cache, as they do when alone.
-MOST_CPU_WEIGHTS = 150_000
+MOST_CPU_WEIGHTS = 60_000
 # A generous bound on the float32 values that a step holds for each tile, beyond its features.
 ACTIVATIONS_PER_TILE = 4096
+
+
+def tile_cost(weights: int, width: int) -> int:
+    """What a tile costs in a stack, where its features are also copied into the padded batch."""
+    return weights + 40 * width
 
 
 def stack_size(
@@ -31,7 +36,10 @@ def stack_size(
         return 0
     weights = sum(weight.numel() for weight in model.parameters())
     if device == "cpu":
-        small = weights <= MOST_CPU_WEIGHTS and median(tiles) * weights <= CALL_COST[device]
+        small = (
+            weights <= MOST_CPU_WEIGHTS
+            and median(tiles) * tile_cost(weights, width) <= CALL_COST[device]
+        )
         return MOST_MEMBERS[device] if small else 0
     # Bags are padded to a power of two, and copied a few times on their way into a graph.
     member_bytes = 4 * (2 * max(tiles) * (4 * width + ACTIVATIONS_PER_TILE) + 6 * weights)
