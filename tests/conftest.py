@@ -1,8 +1,10 @@
 import os
+import shutil
 
 import pytest
 import torch
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
 from helpers import REAL_DATA
 
@@ -22,3 +24,13 @@ def real_data():
     if not REAL_DATA.is_dir():
         pytest.skip("the public test data is not beside this checkout")
     return REAL_DATA
+
+
+@pytest.fixture
+def page():
+    """A page in Chromium, which can reach this machine only."""
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("this needs chromium")
+    local_only = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=[local_only]).new_page()

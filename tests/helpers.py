@@ -1,8 +1,13 @@
 """Small synthetic cohorts and studies."""
 
 import json
+import os
+import signal
+import socket
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +15,7 @@ import polars as pl
 import torch
 
 from milbench.augment.base import Unchanged
+from milbench.runtime.privacy import NO_REPORTING
 from milbench.slides.synthetic import paint_slide, write_slide
 from milbench.training.data import Part, Slide
 from milbench.training.run import Run
@@ -120,3 +126,27 @@ def probabilities(output):
 def cli(*arguments, **options):
     command = [sys.executable, "-m", "milbench", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def serving(command, port, **options):
+    """Runs a server until the block ends."""
+    quiet = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MARIMO_SKIP_UPDATE_CHECK": "1"}
+    environment = os.environ | NO_REPORTING | quiet
+    server = subprocess.Popen(command, env=environment, start_new_session=True, **options)
+    try:
+        while True:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            assert server.poll() is None
+            time.sleep(0.1)
+        yield
+    finally:
+        os.killpg(server.pid, signal.SIGKILL)
+        server.wait()

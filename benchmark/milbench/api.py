@@ -59,11 +59,34 @@ def demo(
     return run(write_demo(Path(folder), Terminal(quiet)), workers=workers, quiet=quiet)
 
 
-def report(output: str | Path, *, quiet: bool = False) -> pl.DataFrame:
-    """Rebuild an output folder's tables and report. Returns a row per configuration and metric."""
+def search(
+    study: str | Path,
+    *,
+    address: str | None = None,
+    workers: int | None = None,
+    quiet: bool = False,
+) -> pl.DataFrame:
+    """Run the study, tune what its `search` section lists, and test the choices. A row per run."""
+    from milbench.pipeline import study_commands
+
+    return study_commands.run(Path(study), address, workers, Terminal(quiet), search=True).table
+
+
+def report(
+    *outputs: str | Path,
+    mlflow: str | None = None,
+    into: str | Path | None = None,
+    quiet: bool = False,
+) -> pl.DataFrame:
+    """Rebuild an output folder's tables and report. Returns a row per configuration and metric.
+
+    Several folders are combined, in the folder `into`. With a tracking URI as `mlflow`,
+    `outputs` are the names of experiments.
+    """
     from milbench.pipeline import folder_commands
 
-    return folder_commands.report(Path(output), Terminal(quiet)).table
+    folder = None if into is None else Path(into)
+    return folder_commands.report(outputs, mlflow, folder, Terminal(quiet)).table
 
 
 def ui(output: str | Path, *, port: int = 5000, browser: bool = True) -> None:

@@ -72,12 +72,32 @@ def embed(study: Study, address: Address = None, workers: Workers = None) -> Non
 
 
 @app.command()
-def report(output: Output) -> None:
-    """Rebuild the tables and the report, also while the study is running."""
+def search(study: Study, address: Address = None, workers: Workers = None) -> None:
+    """Run the study, tune what its `search` section lists, and test the choices."""
+    from milbench.pipeline import study_commands
+
+    with _refusals():
+        _exit(study_commands.run(study, address, workers, Terminal(), search=True))
+
+
+@app.command()
+def report(
+    outputs: Annotated[
+        list[str], typer.Argument(help="Output folders; with --mlflow, experiments.")
+    ],
+    mlflow: Annotated[str | None, typer.Option(help="Read from this tracking URI.")] = None,
+    into: Annotated[
+        Path | None,
+        typer.Option(
+            help="Where a combined or MLflow report goes.", show_default="milbench-report"
+        ),
+    ] = None,
+) -> None:
+    """Rebuild the tables and the report, also while the study runs; or combine several."""
     from milbench.pipeline import folder_commands
 
     with _refusals():
-        _exit(folder_commands.report(output, Terminal()))
+        _exit(folder_commands.report(outputs, mlflow, into, Terminal()))
 
 
 @app.command()

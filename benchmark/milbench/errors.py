@@ -44,11 +44,11 @@ class Problems:
             raise Refusal(*self.found)
 
 
-def some(items: Iterable[object], limit: int = 12) -> str:
+def some(items: Iterable[object], limit: int = 12, between: str = ", ") -> str:
     """The first few items, and how many more there are."""
     names = [str(item) for item in items]
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + more
+    return between.join(names[:limit]) + more
 
 
 def count(number: int, noun: str) -> str:

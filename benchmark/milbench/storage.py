@@ -42,6 +42,10 @@ class OutputFolder:
         names = ("results.parquet", "predictions.parquet", "summary.csv", "comparisons.csv")
         return [self.root / name for name in (*names, "splits.csv", "slides.csv", "report.html")]
 
+    @property
+    def optuna_journal(self) -> Path:
+        return self.root / "optuna.log"
+
     def tiles(self, key: str) -> Path:
         return self.store / "tiles" / f"{key}.h5"
 
@@ -53,6 +57,9 @@ class OutputFolder:
 
     def run(self, key: str) -> Path:
         return self.store / "runs" / key
+
+    def search(self, key: str) -> Path:
+        return self.store / "searches" / f"{key}.json"
 
     def relative(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()

@@ -12,8 +12,9 @@ from milbench.features import store
 from milbench.features.encoder import Encoder
 from milbench.features.weights import own_encoder
 from milbench.pipeline.embedder import EmbedJob, SlideEmbedder
+from milbench.pipeline.specs import Method, RunSpec, SplitData
 from milbench.pipeline.tiler import TileJob, Tiler
-from milbench.pipeline.trainer import RunSpec, SplitData, Trainer
+from milbench.pipeline.trainer import Trainer
 from milbench.runtime.work import Seat
 from milbench.slides.tiling import Recipe, Tiling
 from milbench.storage import OutputFolder
@@ -60,17 +61,14 @@ def _cohort_row(folder: Path, sizes: list[int]) -> Row:
         store.write_features(output.features(str(index)), [block] * (size // 1000), size, None, {})
     labels = {str(index): index % 2 for index in range(len(sizes))}
     data = SplitData({name: name for name in labels}, ["a", "b"], labels, {}, ["0"])
-    spec = RunSpec(
-        "run",
-        data,
+    method = Method(
         Component("milbench.models.abmil:ABMIL", {"gated": True}),
         Component("milbench.augment.base:Unchanged"),
         Training(epochs=1, batch_size=8),
-        seed=0,
     )
     started = time.perf_counter()
     with peak_memory(notes):
-        Trainer(output, [spec], SEAT)([0])
+        Trainer(output, [[RunSpec(method, data, seed=0)]], SEAT)(0)
     rate = {OURS: sum(sizes) / (time.perf_counter() - started)}
     gibibytes = sum(sizes) * 512 * 4 / 2**30
     case = f"gated ABMIL on {len(sizes)} bags of up to {max(sizes):,} tiles, {gibibytes:.1f} GiB"

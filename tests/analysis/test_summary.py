@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -5,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from made_up import results_of, with_scores
 from milbench.analysis.intervals import holm, nadeau_bengio
-from milbench.analysis.summary import compare, summarise
+from milbench.analysis.summary import Analysis, wins_and_losses
 
 WORKED = [0.05, 0, 0.10, 0.05, -0.05, 0.10, 0.05, 0.10]
 
@@ -14,23 +17,6 @@ WORKED = [0.05, 0, 0.10, 0.05, -0.05, 0.10, 0.05, 0.10]
 def corrected(values, n_test=20):
     splits = pl.DataFrame({"value": values, "group": "a", "n_train": 80, "n_test": n_test})
     return nadeau_bengio(splits, ["group"]).row(0, named=True)
-
-
-def runs_of(scores):
-    """`scores` maps (model, augmentation) to a list, per split, of a list, per seed."""
-    return pl.DataFrame(
-        {
-            "dataset": "d",
-            "encoder": "e",
-            "stain": "none",
-            "model": model,
-            "augmentation": augmentation,
-        }
-        | {"split": str(split), "seed": seed, "n_train": 80, "n_test": 20, "auc": value}
-        for (model, augmentation), splits in scores.items()
-        for split, seeds in enumerate(splits)
-        for seed, value in enumerate(seeds)
-    )
 
 
 def test_the_worked_nadeau_bengio_example():
@@ -59,7 +45,7 @@ def test_holm_follows_its_definition(values):
 
 def test_differences_are_paired_and_seeds_are_averaged_first():
     level = np.linspace(0.5, 0.8, 8)
-    runs = runs_of(
+    results = with_scores(
         {
             ("a", "mix"): [
                 [x + d + 0.02, x + d - 0.02] for x, d in zip(level, WORKED, strict=True)
@@ -67,13 +53,82 @@ def test_differences_are_paired_and_seeds_are_averaged_first():
             ("a", "none"): [[x, x] for x in level],
         }
     )
-    (row,) = compare(runs, ["auc"]).rows(named=True)
+    (row,) = Analysis(results).comparisons.filter(metric="auc").rows(named=True)
     assert (row["augmentation"], row["baseline_augmentation"]) == ("mix", "none")
     assert (row["difference"], row["p"]) == pytest.approx((0.05, 0.170471), abs=1e-6)
 
 
 def test_a_failed_run_never_turns_into_a_number():
-    runs = runs_of({("a", "none"): [[0.6], [None], [0.8]], ("b", "none"): [[None]] * 3})
-    a, b = summarise(runs, ["auc"]).rows(named=True)
+    results = with_scores({("a", "none"): [[0.6], [None], [0.8]], ("b", "none"): [[None]] * 3})
+    a, b = Analysis(results).summary.filter(metric="auc").rows(named=True)
     assert (a["n"], a["mean"], a["sd"]) == pytest.approx((2, 0.7, np.std([0.6, 0.8], ddof=1)))
     assert (b["n"], b["mean"]) == (0, None)
+
+
+def test_the_best_is_corrected_over_all_pairs_and_baselines_can_be_named():
+    noise = np.random.default_rng(0).normal(0, 0.01, (4, 10, 1))
+    results = with_scores({(m, "none"): 0.7 + 0.05 * i + noise[i] for i, m in enumerate("abcd")})
+    tests = Analysis(results).against_best.filter(model="a").row(0, named=True)
+    assert tests["baseline_model"] == "d"
+    assert 4 <= round(tests["p_holm"] / tests["p"]) <= 6  # there are six pairs, not three
+
+    named = Analysis(replace(results, baselines={"model": "c"})).comparisons
+    counts = wins_and_losses(named, "auc").select("entry", "baseline", "clear_wins", "clear_losses")
+    assert counts.rows() == [("a", "c", 0, 1), ("b", "c", 0, 1), ("d", "c", 1, 0)]
+
+
+def test_a_lower_loss_ranks_first():
+    results = results_of({("good", "none"): 2.0, ("bad", "none"): 0.0})
+    assert Analysis(replace(results, primary="log_loss")).ranking["model"][0] == "good"
+
+
+def test_one_split_gets_a_paired_bootstrap_that_counts_patients():
+    skills = {("a", "none"): 0.6, ("b", "none"): 1.5}
+    single, fivefold = (
+        Analysis(results_of(skills, splits=1, patients=200, copies=n)) for n in (1, 5)
+    )
+    row = single.summary.filter(model="a", metric="accuracy").row(0, named=True)
+    margin = 1.96 * np.sqrt(row["mean"] * (1 - row["mean"]) / 200)
+    assert row["method"] == "bootstrap"
+    assert (row["ci_high"] - row["ci_low"]) / 2 == pytest.approx(margin, rel=0.12)
+    # Five copies of each slide are no more evidence than one.
+    assert fivefold.summary["ci_low"].to_list() == pytest.approx(single.summary["ci_low"].to_list())
+    assert single.comparisons.filter(metric="auc")["p"].item() < 1e-3
+
+    twins = results_of(skills | {("b", "none"): 0.6}, splits=1, shared_noise=True)
+    assert Analysis(twins).comparisons.filter(metric="auc").select("ci_high", "p").row(0) == (0, 1)
+
+
+def rejection_rates(cohorts, second_signal):
+    """How often the naive and the corrected test find one of two learners better, at 5%.
+
+    Each is a nearest-centroid rule on its own five features of the same 40 patients.
+    """
+    rng = np.random.default_rng(0)
+    labels = np.arange(40) % 2
+    x = (
+        rng.normal(size=(2, cohorts, 40, 5))
+        + np.multiply.outer([0.5, second_signal], labels)[:, None, :, None]
+    )
+    differences = []
+    for _ in range(32):
+        tested = np.r_[2 * rng.permutation(20)[:4], 2 * rng.permutation(20)[:4] + 1]
+        trained = ~np.isin(np.arange(40), tested)
+        low, high = (x[:, :, trained & (labels == c)].mean(2, keepdims=True) for c in (0, 1))
+        called = ((x[:, :, tested] - (low + high) / 2) * (high - low)).sum(-1) > 0
+        differences.append(np.subtract(*(called == labels[tested]).mean(-1)))
+    splits = pl.DataFrame(
+        {"cohort": np.tile(np.arange(cohorts), 32), "value": np.concatenate(differences)}
+    )
+    tests = (nadeau_bengio(splits.with_columns(n_train=32, n_test=n), ["cohort"]) for n in (0, 8))
+    return [(test["p"] < 0.05).sum() / cohorts for test in tests]
+
+
+def test_equal_learners_are_rarely_told_apart_and_unequal_ones_usually_are():
+    naive, ours = rejection_rates(5000, second_signal=0.5)
+    power = rejection_rates(5000, second_signal=2.0)[1]
+    print(
+        f"false winners: naive {naive:.1%}, corrected {ours:.1%}; planted effect found {power:.1%}"
+    )
+    assert ours < 0.1 < 0.4 < naive
+    assert power > 0.75

@@ -20,7 +20,9 @@ def cohort_of(class_sizes, seed=0, most_slides=3):
         for patient in range(size)
         for slide in range(rng.integers(most_slides) + 1)
     ]
-    slides = pl.DataFrame(rows, ["slide_id", "patient_id", "label"], orient="row")
+    slides = pl.DataFrame(rows, ["slide_id", "patient_id", "label"], orient="row").with_columns(
+        site=None
+    )
     classes = [f"class{label}" for label in range(len(class_sizes))]
     return Cohort(slides, dict.fromkeys(slides["slide_id"]), classes, None, frozenset(), [])
 
@@ -77,3 +79,17 @@ def test_a_faulty_split_file_is_refused(tmp_path, rows, message):
     (tmp_path / "splits.csv").write_text("split,slide_id,part\n" + rows)
     with pytest.raises(Refusal, match=message):
         make_splits(FromFile(path=tmp_path / "splits.csv"), "", cohort_of([2, 2]), 0)
+
+
+@given(st.integers(0, 99))
+def test_folds_by_site_keep_sites_whole_and_classes_in_every_fold(seed):
+    cohort = cohort_of([40, 40], seed)
+    site = pl.format("{}-{}", "label", pl.col("patient_id").str.slice(2).cast(int).sqrt().floor())
+    cohort = replace(cohort, slides=cohort.slides.with_columns(site=site))
+    tested = []
+    for parts in make_splits(KFold(folds=3, group="site"), "", cohort, seed).values():
+        slides = cohort.slides.with_columns(part=pl.col("slide_id").replace_strict(parts))
+        assert slides.group_by("site").agg(pl.col("part").n_unique())["part"].max() == 1
+        assert slides.filter(part="test")["label"].n_unique() == 2
+        tested += slides.filter(part="test")["slide_id"].to_list()
+    assert sorted(tested) == sorted(cohort.files)

@@ -1,6 +1,7 @@
 """Whole studies on ready-made features, through a real Ray and MLflow."""
 
 import shutil
+import sys
 
 import polars as pl
 import pytest
@@ -8,7 +9,18 @@ from polars.testing import assert_frame_equal
 from sklearn.metrics import roc_auc_score
 
 import milbench
-from helpers import cli, feature_cohort, probabilities, read_csv, write_study
+from helpers import (
+    REPOSITORY,
+    cli,
+    feature_cohort,
+    free_port,
+    probabilities,
+    read_csv,
+    serving,
+    write_study,
+)
+from milbench.analysis.predictions import most_often_wrong
+from milbench.pipeline.sources import load_results
 from milbench.runtime.cluster import Cluster
 from milbench.runtime.tracking import MlflowClient, sqlite_uri
 
@@ -60,7 +72,7 @@ def tracked(folder):
     client = MlflowClient(sqlite_uri(folder / "out" / "mlflow.db"))
     runs = client.search_runs([client.get_experiment_by_name(STUDY["name"]).experiment_id])
     children = [run for run in runs if "mlflow.parentRunId" in run.data.tags]
-    return [run for run in runs if run not in children], children
+    return [run for run in runs if run not in children and run.data.params], children
 
 
 def test_the_tables_agree_with_each_other_and_the_signal_is_learned(finished):
@@ -160,7 +172,9 @@ def test_results_go_to_any_tracking_uri_and_survive_its_failure(moved, no_ray, c
     uri = sqlite_uri(moved / "elsewhere.db")
     milbench.run(write_study(moved, **STUDY, mlflow={"uri": uri, "experiment": "lab"}), quiet=True)
     client = MlflowClient(uri)
-    assert len(client.search_runs([client.get_experiment_by_name("lab").experiment_id])) == 20
+    assert (
+        len(client.search_runs([client.get_experiment_by_name("lab").experiment_id])) == 16 + 4 + 1
+    )
 
     runs = milbench.run(write_study(moved, **STUDY, mlflow={"uri": "nonsense://me:secret@place"}))
     assert set(runs["status"]) == {"ok"}
@@ -184,3 +198,64 @@ def test_failing_runs_and_files_are_listed_and_the_others_finish(tmp_path):
         assert text in done.stdout
         assert text in report
     assert "<planted>" not in report
+
+
+def test_an_experiment_gives_the_folders_summary_even_after_a_move(finished, moved, no_ray):
+    from_folder = milbench.report(moved / "out", quiet=True)
+    uri = sqlite_uri(moved / "out" / "mlflow.db")
+    client = MlflowClient(uri)
+    experiment = client.get_experiment_by_name(STUDY["name"])
+    (report,) = client.search_runs([experiment.experiment_id], "run_name = 'report'")
+    assert report.info.artifact_uri.startswith(moved.as_uri())
+    assert "report.html" in [file.path for file in client.list_artifacts(report.info.run_id)]
+    from_mlflow = milbench.report(STUDY["name"], mlflow=uri, into=moved / "copy", quiet=True)
+    assert_frame_equal(from_mlflow, from_folder)
+    with pytest.raises(milbench.Refusal, match="Did you mean 'planted <b>'"):
+        milbench.report("planted", mlflow=uri, into=moved / "copy")
+
+
+def test_a_server_that_was_down_is_caught_up_by_the_next_command(moved, no_ray, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    uri = f"http://127.0.0.1:{(port := free_port())}"
+    assert len(milbench.run(write_study(moved, **STUDY, mlflow={"uri": uri}), quiet=True)) == 16
+    command = [sys.executable, "-m", "mlflow", "server", "--port", str(port), "--workers", "1"]
+    with serving([*command, "--backend-store-uri", "sqlite:///server.db"], port, cwd=moved):
+        summary = milbench.report(moved / "out", quiet=True)
+        assert_frame_equal(milbench.report(STUDY["name"], mlflow=uri, into=moved / "copy"), summary)
+        client = MlflowClient(uri)
+        experiment = client.get_experiment_by_name(STUDY["name"]).experiment_id
+        (best, *_) = client.search_runs([experiment], order_by=["metrics.auc_mean DESC"])
+    assert best.data.metrics["auc_mean"] == summary.filter(metric="auc")["mean"].max()
+
+
+def test_an_external_set_is_scored_by_the_models_already_trained(finished, moved):
+    # The external set is the training set under other patients, so the scores must be the same.
+    labels = read_csv(moved / "labels.csv").with_columns(patient_id="other " + pl.col("patient_id"))
+    labels.write_csv(moved / "external.csv")
+    own = {"labels": "labels.csv", "features": "features"}
+    datasets = {"abroad": own | {"external_for": "cohort"}, "cohort": own}
+    with pytest.raises(milbench.Refusal, match="shares 16 patients with its training set"):
+        milbench.check(write_study(moved, **STUDY, datasets=datasets))
+    datasets["abroad"]["labels"] = "external.csv"
+    runs = milbench.run(write_study(moved, **STUDY, datasets=datasets), quiet=True)
+    before = pl.read_parquet(finished / "out" / "results.parquet")
+    assert runs.filter(dataset="cohort")["started"].equals(before["started"])
+    assert runs.filter(dataset="abroad")["n_test"].to_list() == [32] * 16
+    internal = probabilities(finished / "out")
+    assert len(internal.join(probabilities(moved / "out"), internal.columns)) == 2 * len(internal)
+    summary = pl.read_csv(moved / "out" / "summary.csv").filter(dataset="abroad", metric="accuracy")
+    assert set(summary["method"]) == {"bootstrap"}
+    assert (summary["ci_low"] < summary["mean"]).all()
+
+
+def test_the_explorer_filters_and_lists_wrong_slides(finished, page):
+    script, port = REPOSITORY / "dashboards" / "explorer.py", free_port()
+    command = [sys.executable, "-m", "marimo", "run", script, "--headless", "--port", str(port)]
+    with serving([*command, "--", "--source", finished / "out"], port):
+        page.goto(f"http://127.0.0.1:{port}")
+        page.get_by_text("has the best mean AUC").wait_for()
+        page.locator("select", has_text="log loss").select_option("log loss")
+        page.get_by_text("has the best mean log loss").wait_for()
+        page.get_by_role("tab", name="Slides most often wrong").click()
+        wrong = most_often_wrong(load_results([finished / "out"]))["slide_id"][0]
+        assert page.get_by_role("cell", name=wrong).first.inner_text() == wrong

@@ -67,6 +67,13 @@ def test_every_problem_is_named_at_once_and_nothing_is_written(folder):
         ({"training": {"seeds": 10_000}, "splits": {"folds": 2, "repeats": 11}}, "the limit is"),
         ({"datasets": {"a": {"labels": "labels.csv"}}}, "either `slides` or `features`"),
         ({"datasets": {"a": {"labels": "no.csv", "features": "features"}}}, "does not exist"),
+        ({"splits": {"group": "site"}}, "needs every slide's site"),
+        ({"analysis": {"metric": "aucc"}}, "Did you mean 'auc'"),
+        ({"analysis": {"baseline_model": "max"}}, "no model goes by 'max'"),
+        ({"search": {"training": {"lr": [0.1, 0.2]}}}, "`search` needs a validation part"),
+        ({"search": {"training": {"lr": {"low": 0, "high": 1}}}}, "should be greater than 0"),
+        ({"search": {"training": {"lr": 0.1}}}, "write a range as"),
+        ({"search": {"models": {"mean": {"width": [1]}}}}, "unknown key 'width'"),
         ({"output": "labels.csv/out"}, "cannot write"),
     ],
 )

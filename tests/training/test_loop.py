@@ -101,7 +101,7 @@ def test_a_nan_loss_names_the_slide_and_the_epoch():
 
 def test_the_scaler_matches_scikit_learn_and_spares_constant_features():
     bags = [torch.randn(n, 4) * torch.tensor([1, 1e-4, 300, 0]) + 0.1 for n in (3, 50, 11)]
-    scaler = Scaler([Slide("", bag) for bag in bags])
+    scaler = Scaler.fit([Slide("", bag) for bag in bags])
     expected = StandardScaler().fit_transform(torch.cat(bags).double())
     np.testing.assert_allclose(scaler(torch.cat(bags)), expected, atol=2e-4)
 

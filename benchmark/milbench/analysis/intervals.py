@@ -9,7 +9,8 @@ def nadeau_bengio(splits: pl.DataFrame, by: list[str]) -> pl.DataFrame:
     """The corrected t-test (Nadeau and Bengio, 2003) on each group's mean `value`.
 
     `splits` has a row per split, with `value`, `n_train` and `n_test`. The result has `estimate`,
-    `splits`, a 95% interval and a two-sided `p`. One split gives neither; nor do several that
+    `splits`, a 95% interval, a two-sided `p` and the standard `error`.
+    One split gives neither; nor do several that
     agree exactly, unless on 0, for they show nothing about the spread.
     """
     inflation = 1 / pl.len() + pl.col("n_test").mean() / pl.col("n_train").mean()
@@ -24,7 +25,7 @@ def nadeau_bengio(splits: pl.DataFrame, by: list[str]) -> pl.DataFrame:
     error = np.where(error < 1e-12, np.nan, error)
     margin = np.where(all_zero, 0, special.stdtrit(freedom, 0.975) * error)
     p = np.where(all_zero, 1, 2 * special.stdtr(freedom, -np.abs(estimate) / error))
-    found = {"ci_low": estimate - margin, "ci_high": estimate + margin, "p": p}
+    found = {"ci_low": estimate - margin, "ci_high": estimate + margin, "p": p, "error": error}
     return groups.drop("error").with_columns(
         pl.Series(name, values, nan_to_null=True) for name, values in found.items()
     )

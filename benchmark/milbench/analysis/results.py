@@ -1,12 +1,19 @@
 """All that a study produced, as the statistics and the report take it."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, Self
 
 import polars as pl
 
-from milbench.errors import count, some
+from milbench.errors import Refusal, count, some
+from milbench.training.classification import BY_PATIENT, metric_names
 
+FORMAT = 1
 CONFIGURATION = ["dataset", "encoder", "stain", "model", "augmentation"]
+AXES = CONFIGURATION[1:]
+TUNED = " (tuned)"
 SLIDE_COLUMNS = {
     **dict.fromkeys(("dataset", "slide_id", "encoder", "stain", "status", "reason"), pl.String),
     "mpp": pl.Float64,
@@ -17,22 +24,76 @@ SLIDE_COLUMNS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Results:
+    """Every frame but `predictions` and `curves`, which have `run_id`, has a column `dataset`."""
+
     name: str
+    datasets: pl.DataFrame
+    """classes, positive (an index), external_for"""
+    cohort: pl.DataFrame
+    """slide_id, patient_id, label, site"""
+    splits: pl.DataFrame
+    slides: pl.DataFrame
     runs: pl.DataFrame
     predictions: pl.DataFrame
-    curves: dict[str, dict[str, list[float]]]
-    """Each run's losses, by epoch."""
-    slides: pl.DataFrame
-    cohort: pl.DataFrame
-    splits: pl.DataFrame
-    metrics: list[str]
-    """The columns of `runs` that are scores. The first is the primary one."""
-    notices: list[str]
-    settings: dict[str, str]
+    curves: pl.DataFrame
+    """train_loss and val_loss, as lists by epoch"""
+    trials: pl.DataFrame
+    """A row per trial of each search."""
+    importance: pl.DataFrame
+    """A row per option of each search."""
+    primary: str = "auc"
+    baselines: dict[str, str] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+    settings: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def metrics(self) -> list[str]:
+        """The columns of `runs` that are scores, the primary one first."""
+        names = [name for classes in self.datasets["classes"] for name in metric_names(classes)]
+        names = [self.primary, *names, *(BY_PATIENT + name for name in names)]
+        return [name for name in dict.fromkeys(names) if name in self.runs.columns]
 
     @property
     def failures(self) -> list[str]:
         return slide_failures(self.slides) + run_failures(self.runs)
+
+    @property
+    def frames(self) -> dict[str, pl.DataFrame]:
+        return {
+            name: value for name, value in vars(self).items() if isinstance(value, pl.DataFrame)
+        }
+
+    def dataset(self, name: str) -> dict[str, Any]:
+        return self.datasets.row(by_predicate=pl.col("dataset") == name, named=True)
+
+    def only(self, *conditions: pl.Expr) -> Self:
+        """The runs that meet conditions on the configuration's columns, and what goes with them."""
+        runs = self.runs.filter(*conditions)
+        kept = {
+            name: frame.join(
+                runs,
+                [c for c in ("run_id", *CONFIGURATION) if c in frame.columns],
+                "semi",
+                maintain_order="left",
+            )
+            for name, frame in self.frames.items()
+        }
+        return replace(self, **kept)  # type: ignore[arg-type]
+
+    def save(self, folder: Path) -> None:
+        for name, frame in self.frames.items():
+            frame.write_parquet(folder / f"{name}.parquet")
+        rest = {name: value for name, value in vars(self).items() if name not in self.frames}
+        (folder / "study.json").write_text(json.dumps(rest | {"format": FORMAT}))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        stored = json.loads((folder / "study.json").read_bytes())
+        if stored.pop("format") > FORMAT:
+            raise Refusal("a later milbench wrote these results. Upgrade milbench to open them.")
+        missing = (each.name for each in fields(cls) if each.name not in stored)
+        frames = {name: pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in missing}
+        return cls(**stored, **frames)  # type: ignore[arg-type]
 
 
 def slide_failures(slides: pl.DataFrame) -> list[str]:

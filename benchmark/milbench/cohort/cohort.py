@@ -28,8 +28,15 @@ class Cohort:
     """Slides that the table lists without a label or a file."""
     notices: list[str]
 
+    def named(self) -> pl.DataFrame:
+        """`slides`, with each label as its class's name."""
+        return self.slides.with_columns(
+            pl.col("label").replace_strict(dict(enumerate(self.classes)))
+        )
 
-def load_cohort(dataset: Dataset) -> Cohort:
+
+def load_cohort(dataset: Dataset, training: Cohort | None = None) -> Cohort:
+    """An external set takes its classes from its `training` cohort."""
     problems, notices = Problems(), list[str]()
     with problems.gather():
         suffixes = files.SLIDE_SUFFIXES if dataset.slides else files.FEATURE_SUFFIXES
@@ -46,9 +53,11 @@ def load_cohort(dataset: Dataset) -> Cohort:
             f"Not in the table, and not used: {count(len(unlisted), 'file')} ({some(unlisted, 5)})."
         )
     rows = _with_files(rows, on_disk, dataset, problems, notices)
-    names = class_names(rows["label"])
+    names = class_names(training.classes if training else rows["label"])
     with problems.gather():
-        positive = _positive_class(names, dataset)
+        positive = training.positive if training else _positive_class(names, dataset)
+    if training:
+        _check_external(rows, training, problems)
     problems.refuse_if_any()
 
     index = {folded: number for number, folded in enumerate(names)}
@@ -160,6 +169,18 @@ def _with_files(
         )
         return rows
     return rows.filter(has_file)
+
+
+def _check_external(rows: pl.DataFrame, training: Cohort, problems: Problems) -> None:
+    known = [fold_label(name) for name in training.classes]
+    if foreign := sorted(set(rows.filter(~pl.col("folded").is_in(known))["label"])):
+        problems.add(f"its training set has no class {some(foreign)}. Use the same labels in both.")
+    trained = {fold_label(patient) for patient in training.slides["patient_id"]}
+    if shared := sorted({p for p in rows["patient_id"] if fold_label(p) in trained}):
+        problems.add(
+            f"it shares {count(len(shared), 'patient')} with its training set: {some(shared)}. "
+            "Remove them; or, if they are other people with the same ids, change the ids."
+        )
 
 
 def _positive_class(names: dict[str, str], dataset: Dataset) -> int | None:

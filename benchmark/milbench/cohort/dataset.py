@@ -39,9 +39,14 @@ class Dataset:
     mpp: Annotated[
         float | None, Option("µm/px of slides that state no resolution", ge=0.05, le=20)
     ] = None
+    external_for: Annotated[
+        str | None, Option("never train on this dataset; test the named one's models on it")
+    ] = None
 
     def __post_init__(self) -> None:
         if (self.slides is None) == (self.features is None):
             raise Refusal("give either `slides` or `features`.")
         if self.features is not None and self.mpp is not None:
             raise Refusal("`mpp` has no effect on ready-made features. Remove it.")
+        if self.external_for and self.positive:
+            raise Refusal("an external set takes `positive` from its training set. Remove it.")

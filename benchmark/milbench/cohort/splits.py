@@ -5,8 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
+import numpy as np
 import polars as pl
 
 from milbench.cohort.cohort import Cohort
@@ -35,21 +36,29 @@ class KFold(Scheme):
 
     folds: Annotated[int, Option("how many parts", ge=2, le=1000)] = 5
     repeats: Repeats = 1
+    group: Annotated[Literal["patient", "site"], Option("what no fold shares with another")] = (
+        "patient"
+    )
 
     def divide(self, name: str, cohort: Cohort, seed: int) -> Iterator[tuple[str, Parts]]:
-        patients = cohort.slides.group_by("label").agg(pl.col("patient_id").n_unique())
-        label, fewest = patients.sort("patient_id", "label").row(0)
+        unit = "patient_id" if self.group == "patient" else "site"
+        if cohort.slides[unit].null_count() or (cohort.slides[unit] == "").any():
+            raise Refusal(
+                "`group: site` needs every slide's site. Name it with `columns: {site: ...}`."
+            )
+        units = cohort.slides.group_by("label").agg(pl.col(unit).n_unique())
+        label, fewest = units.sort(unit, "label").row(0)
         if fewest < self.folds:
             remedy = f"Use `folds: {fewest}`." if fewest > 1 else "Remove or merge that class."
             raise Refusal(
-                f"class '{cohort.classes[label]}' has {count(fewest, 'patient')}, too few for "
+                f"class '{cohort.classes[label]}' has {count(fewest, self.group)}, too few for "
                 f"{self.folds} folds. {remedy}"
             )
         for repeat in range(self.repeats):
-            strata = _shuffled_strata(cohort.slides, f"{seed} kfold {repeat}")
-            dealt = [patient for stratum in strata for patient in stratum]
-            for fold in range(self.folds):
-                tested = set(dealt[fold :: self.folds])
+            deal = _deal_patients if self.group == "patient" else _deal_sites
+            for fold, tested in enumerate(
+                deal(cohort.slides, self.folds, f"{seed} kfold {repeat}")
+            ):
                 yield f"fold-{repeat * self.folds + fold}", _parts(cohort.slides, tested, "test")
 
 
@@ -124,6 +133,38 @@ def _parts(slides: pl.DataFrame, chosen: set[str], part: str) -> Parts:
     return {slide: part if patient in chosen else "train" for slide, patient in pairs}
 
 
+def _deal_patients(slides: pl.DataFrame, folds: int, salt: str) -> list[set[str]]:
+    dealt = [patient for stratum in _shuffled_strata(slides, salt) for patient in stratum]
+    return [set(dealt[fold::folds]) for fold in range(folds)]
+
+
+def _deal_sites(slides: pl.DataFrame, folds: int, salt: str) -> list[set[str]]:
+    """Each site goes where its classes are scarcest: larger sites tend to go first."""
+    if (
+        roaming := slides.filter(pl.col("site").n_unique().over("patient_id") > 1)["patient_id"]
+        .unique()
+        .sort()
+        .to_list()
+    ):
+        raise Refusal(
+            f"folds cannot follow sites, for these patients have several: {some(roaming)}."
+        )
+    sites = {site: rows for (site,), rows in slides.group_by("site")}
+    totals = np.bincount(slides["label"])
+    filled = np.zeros((folds, len(totals)))
+    patients: list[set[str]] = [set() for _ in range(folds)]
+    for site in sorted(sites, key=lambda s: (-len(sites[s]) * (128 + _hash(salt, s)[0]), s)):
+        shares = np.bincount(sites[site]["label"], minlength=len(totals)) / totals
+        fold = np.argmin(filled @ shares)
+        filled[fold] += shares
+        patients[fold].update(sites[site]["patient_id"])
+    return patients
+
+
+def _hash(salt: str, name: str) -> bytes:
+    return hashlib.sha256(f"{salt} {name}".encode()).digest()
+
+
 def _set_aside(slides: pl.DataFrame, share: float, salt: str) -> set[str]:
     """That share of each stratum, leaving at least one patient on each side where possible."""
     chosen = set()
@@ -143,7 +184,4 @@ def _shuffled_strata(slides: pl.DataFrame, salt: str) -> list[list[str]]:
     strata = defaultdict(list)
     for patient, label in dict(rarest_last).items():
         strata[label].append(patient)
-    return [
-        sorted(strata[label], key=lambda name: hashlib.sha256(f"{salt} {name}".encode()).digest())
-        for label in sorted(strata)
-    ]
+    return [sorted(strata[label], key=lambda name: _hash(salt, name)) for label in sorted(strata)]

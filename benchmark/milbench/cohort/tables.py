@@ -99,7 +99,8 @@ def read_table(path: Path, key_columns: Sequence[str], remedy: str = "") -> Tabl
 
 def write_csv(frame: pl.DataFrame, path: Path) -> None:
     """Write a table whose text a spreadsheet shows as text, and `read_table` reads back."""
-    frame.with_columns(pl.col(pl.String).str.replace(f"^({FORMULA_START})", "'$1")).write_csv(path)
+    cells = frame.with_columns(pl.col(pl.String).str.replace(f"^({FORMULA_START})", "'$1"))
+    cells.rename(lambda name: re.sub(f"^({FORMULA_START})", r"'\1", name)).write_csv(path)
 
 
 def _readings(path: Path) -> list[Callable[[], Rows]]:

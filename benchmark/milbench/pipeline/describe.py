@@ -16,10 +16,10 @@ from milbench.pipeline.manifest import (
     RunEntry,
     without_password,
 )
-from milbench.pipeline.runs import PlannedRun, PlannedRuns
+from milbench.pipeline.runs import Group, PlannedRun
 from milbench.pipeline.terminal import Terminal
 from milbench.storage import content_key
-from milbench.study.plan import Configuration, Plan
+from milbench.study.plan import Plan
 
 PACKAGES = ("milbench", "torch", "timm", "numpy", "ray", "mlflow", "openslide-python")
 
@@ -64,7 +64,7 @@ def slide_rows(plan: Plan) -> list[dict[str, Any]]:
     ]
 
 
-def manifest_of(plan: Plan, planned: PlannedRuns) -> Manifest:
+def manifest_of(plan: Plan, groups: list[Group]) -> Manifest:
     study = plan.study
     datasets = {
         name: DatasetEntry(
@@ -72,6 +72,7 @@ def manifest_of(plan: Plan, planned: PlannedRuns) -> Manifest:
             cohort.positive,
             {slide: (patient, label, site) for slide, patient, label, site in cohort.slides.rows()},
             plan.splits[name],
+            study.datasets[name].external_for,
         )
         for name, cohort in plan.cohorts.items()
     }
@@ -82,31 +83,50 @@ def manifest_of(plan: Plan, planned: PlannedRuns) -> Manifest:
     )
     if study.encoders:
         settings |= _flat("tiling", asdict(study.tiling))
+    if study.search.has_ranges:
+        settings |= _flat(
+            "search",
+            {k: getattr(study.search.settings, k) for k in ("trials", "objective", "prune")},
+        )
     return Manifest(
         name=study.name,
         experiment=study.mlflow.experiment or study.name,
         tracking_server=study.mlflow.uri and without_password(study.mlflow.uri),
         datasets=datasets,
         slides=slide_rows(plan),
-        configurations=[_configuration(each, runs, datasets) for each, runs in planned],
+        configurations=[_configuration(group, datasets) for group in groups],
+        primary=study.analysis.metric,
+        baselines=study.analysis.baselines,
+        search_objective=study.search.settings.objective,
+        search_budget=study.search.settings.trials,
         notices=plan.notices,
         settings=settings,
         versions={"python": python_version()} | {name: version(name) for name in PACKAGES},
     )
 
 
-def _configuration(
-    configuration: Configuration, runs: list[PlannedRun], datasets: dict[str, DatasetEntry]
-) -> ConfigurationEntry:
+def _configuration(group: Group, datasets: dict[str, DatasetEntry]) -> ConfigurationEntry:
+    configuration = group.configuration
     name = configuration.features.dataset
     dataset = datasets[name]
 
     def entry(run: PlannedRun) -> RunEntry:
         data = run.spec.data
         truth = [dataset.slides[slide][1] for slide in data.test]
-        run_id = content_key(run.spec.key, name, truth, dataset.positive)
-        sizes = map(len, (data.train, data.val, data.test))
-        return RunEntry(run_id, run.spec.key, run.split, run.seed_index, *sizes)
+        run_id = content_key(run.spec.key, name, truth, dataset.positive, configuration.tuned)
+        n_train, n_val, n_test = map(len, (data.train, data.val, data.test))
+        search = run.search.key if run.search else None
+        return RunEntry(
+            run_id,
+            run.spec.key,
+            run.split,
+            run.seed_index,
+            n_train,
+            n_val,
+            n_test,
+            run.chosen,
+            search,
+        )
 
     model = configuration.model.value
     settings = (
@@ -117,7 +137,9 @@ def _configuration(
     if encoder := configuration.features.encoder:
         spec = encoder.value
         settings |= _flat("encoder", spec.component.options | asdict(spec.shortcuts))
-    return ConfigurationEntry(configuration.names, settings, [entry(run) for run in runs])
+    space = search.space if (search := group.runs[0].search) else {}
+    settings |= {name: "tuned" for run in group.runs for name in run.chosen}
+    return ConfigurationEntry(configuration.names, settings, list(map(entry, group.runs)), space)
 
 
 def _flat(prefix: str, values: dict[str, Any]) -> dict[str, str]:

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from milbench.errors import Refusal, describe
+from milbench.search_space import Range
 from milbench.storage import OutputFolder, write_text
 
 FORMAT = 1
@@ -20,6 +21,7 @@ class DatasetEntry:
     slides: dict[str, tuple[str, int, str | None]]
     """Each slide's patient, label and site."""
     splits: dict[str, dict[str, str]]
+    external_for: str | None
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,9 @@ class RunEntry:
     n_train: int
     n_val: int
     n_test: int
+    chosen: dict[str, Any]
+    search: str | None
+    """The key of the search that chose its settings."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,7 @@ class ConfigurationEntry:
     names: dict[str, str]
     settings: dict[str, str]
     runs: list[RunEntry]
+    space: dict[str, Range]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +57,10 @@ class Manifest:
     datasets: dict[str, DatasetEntry]
     slides: list[dict[str, Any]]
     configurations: list[ConfigurationEntry]
+    primary: str
+    baselines: dict[str, str]
+    search_objective: str
+    search_budget: int
     notices: list[str]
     settings: dict[str, str]
     versions: dict[str, str]
@@ -59,8 +69,12 @@ class Manifest:
 _JSON = TypeAdapter(Manifest)
 
 
-def write_manifest(output: OutputFolder, manifest: Manifest) -> None:
-    write_text(output.manifest, _JSON.dump_json(manifest).decode())
+def write_manifest(output: OutputFolder, manifest: Manifest) -> bool:
+    """Returns whether it differs from the one that was there."""
+    text = _JSON.dump_json(manifest)
+    if changed := not output.manifest.is_file() or output.manifest.read_bytes() != text:
+        write_text(output.manifest, text.decode())
+    return changed
 
 
 def read_manifest(output: OutputFolder) -> Manifest:

@@ -1,62 +1,77 @@
 """The results stage: tables, report and MLflow, all rebuilt from the manifest and the store."""
 
 import traceback
-from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 from filelock import FileLock
 
-from milbench.analysis.results import CONFIGURATION, Results
-from milbench.analysis.summary import compare, summarise
+from milbench.analysis.results import CONFIGURATION
+from milbench.analysis.summary import Analysis
 from milbench.cohort.tables import write_csv
 from milbench.errors import describe
 from milbench.pipeline.manifest import Manifest, without_password
-from milbench.pipeline.results import gather_results
+from milbench.pipeline.results import gather_results, searches
 from milbench.pipeline.terminal import Terminal
-from milbench.pipeline.tracking import track
-from milbench.reporting.page import write_report
-from milbench.reporting.text import METRIC_TITLES, mean_and_sd
-from milbench.storage import OutputFolder, atomic
+from milbench.reporting.exports import remove_exports
+from milbench.reporting.text import mean_and_sd, metric_title, name_of, varying
+from milbench.storage import OutputFolder, atomic, content_key, write_text
+from milbench.training.classification import lower_is_better
 
 ROWS_SHOWN = 12
 FAILURES_SHOWN = 20
 
 
-@dataclass(frozen=True)
-class Published:
-    results: Results
-    summary: pl.DataFrame
-
-
 def publish(
-    output: OutputFolder, manifest: Manifest, terminal: Terminal, tracking_uri: str | None = None
-) -> Published:
+    output: OutputFolder,
+    manifest: Manifest,
+    terminal: Terminal,
+    tracking_uri: str | None = None,
+    rebuild: bool = True,
+) -> Analysis:
+    """Without `rebuild`, files that are up to date are left as they are."""
     # `milbench report` may be called while the study runs, and the database has one writer.
     with FileLock(output.store / "publish.lock"):
-        results = gather_results(output, manifest)
-        summary = summarise(results.runs, results.metrics)
-        comparisons = compare(results.runs, results.metrics)
-        write_table(output.root / "results.parquet", results.runs)
-        write_table(output.root / "predictions.parquet", results.predictions)
-        write_table(output.root / "splits.csv", results.splits)
-        write_table(output.root / "slides.csv", results.slides)
-        write_table(output.root / "summary.csv", summary)
-        write_table(output.root / "comparisons.csv", comparisons)
-        write_report(output, results, summary)
-        if tracking_uri or not manifest.tracking_server:
-            try:
-                track(output, manifest, results, summary, tracking_uri)
-            except Exception as error:  # noqa: BLE001 - a tracking fault never costs a result
-                with output.log.open("a") as log:
-                    log.write(without_password(traceback.format_exc()))
-                cause = without_password(describe(error))
-                terminal.notices([f"MLflow is behind; the next run catches up ({cause})"])
+        analysis = Analysis(gather_results(output, manifest))
+        state = content_key(
+            output.manifest, analysis.results.runs.select("status", "started").rows()
+        )
+        marker = output.store / "published"
+        whole = marker.exists() and all(path.exists() for path in output.tables)
+        if rebuild or not whole or marker.read_text() != state:
+            write_outputs(output, analysis)
+            _write_searches(output, manifest)
+            write_text(marker, state)
+        try:
+            from milbench.pipeline.tracking import track
 
-    _show_best(results, summary, terminal)
-    show_failures(results.failures, terminal)
-    terminal.say(f"Report: {output.report}")
-    return Published(results, summary)
+            track(output, manifest, analysis, tracking_uri or manifest.tracking_server)
+        except Exception as error:  # noqa: BLE001 - a tracking fault never costs a result
+            with output.log.open("a") as log:
+                log.write(without_password(traceback.format_exc()))
+            cause = without_password(describe(error))
+            terminal.notices([f"MLflow is behind; the next command catches up ({cause})"])
+    show_results(output, analysis, terminal)
+    return analysis
+
+
+def write_outputs(output: OutputFolder, analysis: Analysis) -> None:
+    from milbench.reporting.page import write_report  # matplotlib, only if there is work for it
+
+    results = analysis.results
+    write_table(output.root / "results.parquet", results.runs)
+    write_table(output.root / "predictions.parquet", results.predictions)
+    write_table(output.root / "splits.csv", results.splits)
+    write_table(output.root / "slides.csv", results.slides)
+    write_table(output.root / "summary.csv", analysis.summary)
+    write_table(output.root / "comparisons.csv", analysis.comparisons)
+    write_report(output, analysis)
+
+
+def remove_outputs(output: OutputFolder) -> None:
+    for path in (*output.tables, output.optuna_journal):
+        path.unlink(missing_ok=True)
+    remove_exports(output.root)
 
 
 def write_table(path: Path, table: pl.DataFrame) -> None:
@@ -67,6 +82,21 @@ def write_table(path: Path, table: pl.DataFrame) -> None:
             table.write_parquet(temporary)
 
 
+def show_results(output: OutputFolder, analysis: Analysis, terminal: Terminal) -> None:
+    results, ranked = analysis.results, analysis.ranking
+    metrics = list(dict.fromkeys([results.primary, "auc", "balanced_accuracy"]))[:2]
+    figures = analysis.summary.rows_by_key([*CONFIGURATION, "metric"], named=True, unique=True)
+    shown = varying(ranked, CONFIGURATION)
+    rows = (
+        [*(row[column] for column in shown), row["n"]]
+        + [mean_and_sd(figures[*(row[c] for c in CONFIGURATION), metric]) for metric in metrics]
+        for row in ranked.group_by("dataset", maintain_order=True).head(ROWS_SHOWN).rows(named=True)
+    )
+    terminal.table([*shown, "runs", *(f"{metric_title(m)} ± sd" for m in metrics)], rows)
+    show_failures(results.failures, terminal)
+    terminal.say(f"Report: {output.report}")
+
+
 def show_failures(failures: list[str], terminal: Terminal) -> None:
     for failure in failures[:FAILURES_SHOWN]:
         terminal.say(f"✗ {failure}", "red")
@@ -74,19 +104,18 @@ def show_failures(failures: list[str], terminal: Terminal) -> None:
         terminal.say(f"✗ and {more} more, which slides.csv and the report list.", "red")
 
 
-def _show_best(results: Results, summary: pl.DataFrame, terminal: Terminal) -> None:
-    metrics = results.metrics[:2]
-    figures = summary.rows_by_key([*CONFIGURATION, "metric"], named=True, unique=True)
-    ranked = summary.filter(metric=metrics[0]).sort(
-        "dataset", "mean", descending=[False, True], nulls_last=True, maintain_order=True
-    )
-    if ranked.is_empty():
-        return
-    shown = [c for c in CONFIGURATION if c == "model" or ranked[c].n_unique() > 1]
-    rows = (
-        [row[column] for column in shown]
-        + [row["n"]]
-        + [mean_and_sd(figures.get((*(row[c] for c in CONFIGURATION), m))) for m in metrics]
-        for row in ranked.group_by("dataset", maintain_order=True).head(ROWS_SHOWN).rows(named=True)
-    )
-    terminal.table([*shown, "runs", *(f"{METRIC_TITLES[m]} ± sd" for m in metrics)], rows)
+def _write_searches(output: OutputFolder, manifest: Manifest) -> None:
+    minimise = lower_is_better(manifest.search_objective)
+    studies = [
+        (
+            f"{name_of(each.names, CONFIGURATION)} · {split}",
+            each.space,
+            record.trials[: manifest.search_budget],
+            minimise,
+        )
+        for each, split, record in searches(output, manifest)
+    ]
+    if studies:
+        from milbench.runtime.search import write_journal
+
+        write_journal(output.optuna_journal, studies)

@@ -1,4 +1,4 @@
-"""A run's own files, which are the record of it."""
+"""The files of a run and of a search, which are the record of them."""
 
 import time
 from dataclasses import dataclass, field
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from milbench.search_space import SearchRecord
 from milbench.storage import write_text
 
 RECORD, WEIGHTS, SCORES = "record.json", "weights.safetensors", "scores.safetensors"
@@ -30,7 +31,7 @@ class Record:
     seconds: float = 0.0
 
 
-_JSON = TypeAdapter(Record)
+_JSON, _SEARCH_JSON = TypeAdapter(Record), TypeAdapter(SearchRecord)
 
 
 def write_record(folder: Path, record: Record) -> None:
@@ -43,3 +44,15 @@ def read_record(folder: Path) -> Record | None:
         return _JSON.validate_json((folder / RECORD).read_bytes())
     except (FileNotFoundError, ValidationError):
         return None
+
+
+def write_search(path: Path, record: SearchRecord) -> None:
+    write_text(path, _SEARCH_JSON.dump_json(record).decode())
+
+
+def read_search(path: Path) -> SearchRecord:
+    """Empty if the search has not begun, or its record is damaged."""
+    try:
+        return _SEARCH_JSON.validate_json(path.read_bytes())
+    except (FileNotFoundError, ValidationError):
+        return SearchRecord()

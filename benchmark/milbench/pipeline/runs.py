@@ -1,23 +1,24 @@
-"""The runs stage: gives each run its key, and trains those that have no record."""
+"""The runs stage: lays out every run, and trains those that have no record."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
+from typing import Any
 
 import torch
 
 from milbench.cohort.cohort import Cohort
 from milbench.cohort.splits import Parts
 from milbench.pipeline.records import Record, read_record, write_record
+from milbench.pipeline.specs import Method, RunSpec, SearchSpec, SplitData
 from milbench.pipeline.terminal import Terminal
-from milbench.pipeline.trainer import RunSpec, SplitData, Trainer
+from milbench.pipeline.trainer import Trainer
 from milbench.runtime.cluster import Cluster
 from milbench.runtime.work import Failure
 from milbench.storage import content_key
 from milbench.study.plan import Configuration, Plan
 from milbench.training.stack_size import stack_size, stacks
-
-VERSION = 1  # raise it when the same inputs would train another model
 
 
 @dataclass(frozen=True)
@@ -25,82 +26,103 @@ class PlannedRun:
     split: str
     seed_index: int
     spec: RunSpec
+    chosen: dict[str, Any] = field(default_factory=dict)
+    search: SearchSpec | None = None
 
 
-PlannedRuns = list[tuple[Configuration, list[PlannedRun]]]
+@dataclass(frozen=True)
+class Group:
+    """The runs of one configuration."""
+
+    configuration: Configuration
+    runs: list[PlannedRun]
 
 
-def plan_runs(plan: Plan) -> PlannedRuns:
+def plan_runs(plan: Plan) -> list[Group]:
     """Call this after the features stage: a run's key holds the keys of its features."""
-    prepared = {}
-    for features in plan.feature_sets:
-        files = {name: features.key(s.digest) for name, s in features.slides.items() if s.stored}
-        for split, parts in plan.splits[features.dataset].items():
-            data = _split_data(files, plan.cohorts[features.dataset], parts)
-            # Names are left out: they only fix the order of the slides, which the lists hold.
-            contents = (
-                [(files[name], label) for name, label in data.train.items()],
-                [(files[name], label) for name, label in data.val.items()],
-                [(files[name], name) for name in data.test],
-            )
-            prepared[id(features), split] = data, content_key(len(data.classes), contents)
-
-    def runs_of(configuration: Configuration) -> list[PlannedRun]:
-        model, augmentation = configuration.model.value, configuration.augmentation.value
-        training = asdict(model.training) | {"seeds": None}
-        method = content_key(VERSION, model.component.identity, augmentation.identity, training)
+    data = {
+        (features, split): _split_data(files, plan.cohorts[features.dataset], parts)
+        for features in plan.feature_sets
+        for files in [features.stored_keys()]
+        for split, parts in plan.splits[features.dataset].items()
+    }
+    groups = []
+    for configuration in (each for each in plan.configurations if each.trained_on is None):
+        model = configuration.model.value
+        method = Method(model.component, configuration.augmentation.value, model.training)
         runs = []
         for split, index in product(configuration.splits, range(model.training.seeds)):
-            data, data_key = prepared[id(configuration.features), split]
             seed = int(content_key(plan.study.seed, split, index), 16)
-            key = content_key(method, data_key, seed)
-            spec = RunSpec(key, data, model.component, augmentation, model.training, seed)
+            spec = RunSpec(method, data[configuration.features, split], seed)
             runs.append(PlannedRun(split, index, spec))
-        return runs
+        groups.append(Group(configuration, runs))
+    return groups
 
-    return [(configuration, runs_of(configuration)) for configuration in plan.configurations]
+
+def external_tests(plan: Plan, trained: list[Group]) -> Iterator[Group]:
+    """Each trained run again, tested on each dataset that is external to its own."""
+    for external in (each for each in plan.configurations if each.trained_on is not None):
+        files = external.features.stored_keys()
+        data = SplitData(
+            files, plan.cohorts[external.features.dataset].classes, {}, {}, list(files)
+        )
+        for group in trained:
+            own = group.configuration
+            if (
+                own.features is external.trained_on
+                and own.model is external.model
+                and own.augmentation is external.augmentation
+            ):
+                runs = [
+                    replace(run, spec=RunSpec(run.spec.method, data, 0, run.spec.key), search=None)
+                    for run in group.runs
+                ]
+                yield Group(replace(external, tuned=own.tuned), runs)
 
 
-def untrained(plan: Plan, planned: PlannedRuns) -> set[str]:
-    """The keys of the runs that have yet to be trained."""
-    keys = {run.spec.key for _, runs in planned for run in runs}
+def untrained(plan: Plan, groups: list[Group]) -> set[str]:
+    """The keys of the runs that have yet to be done."""
+    keys = {run.spec.key for group in groups for run in group.runs}
     records = ((key, read_record(plan.study.output.run(key))) for key in keys)
     return {key for key, record in records if record is None or record.retry}
 
 
 def train_runs(
-    plan: Plan, planned: PlannedRuns, waiting: set[str], cluster: Cluster, terminal: Terminal
+    plan: Plan, groups: list[Group], waiting: set[str], cluster: Cluster, terminal: Terminal
 ) -> None:
-    output, device = plan.study.output, cluster.device()
-    specs: list[RunSpec] = []
-    jobs = []
-    unclaimed = set(waiting)  # two datasets may share a run
-    for configuration, runs in planned:
+    device = cluster.device()
+    unclaimed = set(waiting)  # two configurations may share a run
+    training: list[list[RunSpec]] = []
+    testing: list[list[RunSpec]] = []
+    for group in groups:
         # Stacks are formed from all runs, so that a resumed study forms the same ones.
-        for stack in stacks(runs, _stack_size(configuration, device), device):
+        for stack in stacks(group.runs, _stack_size(group.configuration, device), device):
             if chosen := [run.spec for run in stack if run.spec.key in unclaimed]:
                 unclaimed -= {spec.key for spec in chosen}
-                jobs.append(range(len(specs), len(specs) + len(chosen)))
-                specs += chosen
-    results = cluster.map(
-        "trials",
-        partial(Trainer, output, specs),
-        jobs,
-        workers_per_gpu=plan.study.resources.trials_per_gpu,
-    )
-    with terminal.progress("Training", len(specs), "runs") as advance:
-        for job, result in results:
+                (testing if chosen[0].weights_of else training).append(chosen)
+    _schedule(plan, training, "Training", cluster, terminal)
+    _schedule(plan, testing, "Testing on external data", cluster, terminal)
+
+
+def _schedule(
+    plan: Plan, jobs: list[list[RunSpec]], title: str, cluster: Cluster, terminal: Terminal
+) -> None:
+    output, per_gpu = plan.study.output, plan.study.resources.trials_per_gpu
+    results = cluster.map("trials", partial(Trainer, output, jobs), range(len(jobs)), per_gpu)
+    with terminal.progress(title, sum(map(len, jobs)), "runs") as advance:
+        for index, result in results:
             if isinstance(result, Failure):
-                for folder in (output.run(specs[index].key) for index in jobs[job]):
+                for folder in (output.run(spec.key) for spec in jobs[index]):
                     if (record := read_record(folder)) is None or record.retry:
                         write_record(folder, Record(failure=result.reason, retry=True))
-            advance(len(jobs[job]))
+            advance(len(jobs[index]))
 
 
 def _stack_size(configuration: Configuration, device: str) -> int:
     model = configuration.model.value
     headers = [s.header for s in configuration.features.slides.values() if s.stored and s.header]
-    if not headers or not model.component.type.stackable:
+    one_method = not (configuration.tuned or configuration.trained_on)
+    if not (headers and one_method and model.component.type.stackable):
         return 0
     tiles = [model.training.tiles_per_step(header.tiles) for header in headers]
     try:

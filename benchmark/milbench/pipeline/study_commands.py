@@ -1,4 +1,4 @@
-"""What `check`, `embed` and `run` do with a study file."""
+"""What `check`, `embed`, `run` and `search` do with a study file."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,9 +12,10 @@ from milbench.pipeline import describe
 from milbench.pipeline.extraction import extract
 from milbench.pipeline.manifest import write_manifest
 from milbench.pipeline.outcome import Outcome
-from milbench.pipeline.publishing import publish, show_failures, write_table
+from milbench.pipeline.publishing import publish, remove_outputs, show_failures, write_table
 from milbench.pipeline.results import slide_table
-from milbench.pipeline.runs import plan_runs, train_runs, untrained
+from milbench.pipeline.runs import external_tests, plan_runs, train_runs, untrained
+from milbench.pipeline.searches import plan_searches, run_searches, tuned_groups
 from milbench.pipeline.terminal import Terminal
 from milbench.runtime.cluster import Cluster
 from milbench.study.plan import Plan, make_plan
@@ -49,32 +50,46 @@ def embed(study: Path, address: str | None, workers: int | None, terminal: Termi
     return Outcome(slides, failures)
 
 
-def run(study: Path, address: str | None, workers: int | None, terminal: Terminal) -> Outcome:
-    with _with_features(study, address, workers, terminal) as (plan, cluster):
+def run(
+    study: Path, address: str | None, workers: int | None, terminal: Terminal, search: bool = False
+) -> Outcome:
+    """Without `search`, tuned runs are included only if their searches have already finished."""
+    with _with_features(study, address, workers, terminal, search) as (plan, cluster):
         output = plan.study.output
-        planned = plan_runs(plan)
-        if waiting := untrained(plan, planned):
+        groups = plan_runs(plan)
+        searches = plan_searches(plan, groups)
+        broken = run_searches(plan, searches, cluster, terminal) if search else {}
+        tuned = list(tuned_groups(plan, searches, broken))
+        if len(tuned) < len(searches):
+            terminal.say("The study has search ranges, which `milbench search` tunes.")
+        groups += tuned
+        groups += external_tests(plan, list(groups))
+        if waiting := untrained(plan, groups):
             cluster.start()
-        manifest = describe.manifest_of(plan, planned)
-        for table in output.tables:  # if we are interrupted, none may describe an earlier study
-            table.unlink(missing_ok=True)
-        write_manifest(output, manifest)
+        manifest = describe.manifest_of(plan, groups)
+        if write_manifest(output, manifest) or waiting:
+            remove_outputs(output)  # if we are interrupted, none may describe an earlier study
         if waiting:
-            train_runs(plan, planned, waiting, cluster, terminal)
+            train_runs(plan, groups, waiting, cluster, terminal)
         else:
             terminal.say("Every run is already trained.")
         cluster.close()
-        results = publish(output, manifest, terminal, plan.study.mlflow.uri).results
+        results = publish(output, manifest, terminal, plan.study.mlflow.uri, rebuild=False).results
     return Outcome(results.runs, results.failures)
 
 
 @contextmanager
 def _with_features(
-    study: Path, address: str | None, workers: int | None, terminal: Terminal
+    study: Path, address: str | None, workers: int | None, terminal: Terminal, search: bool = False
 ) -> Iterator[tuple[Plan, Cluster]]:
     if workers is not None and workers < 1:
         raise Refusal("workers must be at least 1.")
     plan = make_plan(study)
+    if search and not plan.study.search.has_ranges:
+        raise Refusal(
+            "the study has nothing to search. Add ranges, such as "
+            "`search: {training: {lr: {low: 1e-5, high: 1e-2, log: true}}}`."
+        )
     output = plan.study.output
     output.store.mkdir(parents=True, exist_ok=True)
     try:

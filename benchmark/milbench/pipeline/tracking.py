@@ -1,59 +1,87 @@
-"""Describes results as MLflow runs."""
+"""Describes results as MLflow runs, and reads them back."""
 
+import json
+import shutil
+import tempfile
 import uuid
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from milbench.analysis.results import CONFIGURATION, Results
-from milbench.pipeline.manifest import Manifest
-from milbench.runtime.tracking import Tracked, copy_to_mlflow, sqlite_uri
+from milbench.analysis.summary import Analysis
+from milbench.errors import Refusal, describe
+from milbench.pipeline.manifest import Manifest, without_password
+from milbench.runtime import tracking
+from milbench.runtime.tracking import Tracked
 from milbench.storage import OutputFolder, write_text
 
 
-def track(
-    output: OutputFolder,
-    manifest: Manifest,
-    results: Results,
-    summary: pl.DataFrame,
-    uri: str | None,
-) -> None:
-    finished = results.runs.filter(pl.col("status") != "pending")
+def track(output: OutputFolder, manifest: Manifest, analysis: Analysis, uri: str | None) -> None:
+    results = analysis.results
+    finished = results.runs.filter(pl.col("status") != "pending").join(
+        results.curves, "run_id", maintain_order="left"
+    )
     runs = finished.rows_by_key(CONFIGURATION, named=True)
-    summaries = summary.drop_nulls("mean").rows_by_key(CONFIGURATION, named=True)
+    summaries = analysis.summary.drop_nulls("mean").rows_by_key(CONFIGURATION, named=True)
+    metrics = results.metrics
     parents = []
     for configuration in manifest.configurations:
         names = tuple(configuration.names[column] for column in CONFIGURATION)
-        shown = " / ".join(configuration.names[c] for c in CONFIGURATION if c != "stain")
+        # The UI cuts long names short, so what differs most comes first.
+        order = ("model", "augmentation", "encoder", "dataset")
+        shown = " / ".join(configuration.names[column] for column in order)
+        shown += "" if (stain := configuration.names["stain"]) == "none" else f" / {stain}"
         params = configuration.names | configuration.settings
         # The number of seeds is left off the children, so that adding seeds keeps those there are.
         shared = {name: value for name, value in params.items() if name != "training.seeds"}
-        if children := [_child(shown, shared, run, results) for run in runs.get(names, [])]:
+        if children := [_child(shown, shared, run, metrics) for run in runs.get(names, [])]:
             started = min(child.started for child in children)
             seconds = sum(child.seconds for child in children)
-            metrics = _summary_metrics(summaries.get(names, []))
-            parents.append(Tracked(shown, params, metrics, started, seconds, children=children))
-    artifacts = None if uri else output.root / "mlartifacts"
-    uri = uri or sqlite_uri(output.database)
-    copy_to_mlflow(uri, manifest.experiment, artifacts, _folder_id(output), parents)
+            figures = _summary_figures(summaries.get(names, []))
+            parents.append(Tracked(shown, params, figures, started, seconds, children=children))
+
+    with tempfile.TemporaryDirectory() as temporary:
+        shutil.copy(output.report, folder := Path(temporary))
+        (folder / "results").mkdir()
+        results.save(folder / "results")
+        destination = tracking.Destination(
+            uri, output.database, manifest.experiment, _folder_id(output)
+        )
+        tracking.copy_to_mlflow(destination, parents, folder)
 
 
-def _child(name: str, params: dict[str, str], run: dict[str, Any], results: Results) -> Tracked:
-    own = {key: str(run[key]) for key in ("run_id", "split", "seed", "n_train", "n_test")}
+def read_experiment(uri: str, experiment: str) -> list[Results]:
+    """The results of each output folder that reports to an experiment."""
+    with tempfile.TemporaryDirectory() as temporary:
+        try:
+            folders = tracking.download_reports(uri, experiment, "results", Path(temporary))
+            return [Results.load(folder) for folder in folders]
+        except Refusal:
+            raise
+        except Exception as error:  # each kind of tracking store has its own errors
+            message = f"cannot read '{experiment}' from {uri} ({describe(error)})"
+            raise Refusal(without_password(message)) from error
+
+
+def _child(name: str, params: dict[str, str], run: dict[str, Any], metrics: list[str]) -> Tracked:
+    own = {key: run[key] for key in ("run_id", "split", "seed", "n_train", "n_test")}
+    own |= json.loads(run["chosen"] or "{}")
     return Tracked(
-        name=f"{name} / {run['split']} / seed {run['seed']}",
-        params=params | own,
-        metrics={metric: run[metric] for metric in results.metrics if run[metric] is not None},
+        name=f"{run['split']}, seed {run['seed']}: {name}",
+        params=params | {key: str(value) for key, value in own.items()},
+        metrics={metric: run[metric] for metric in metrics if run[metric] is not None},
         started=run["started"],
         seconds=run["seconds"],
-        curves=results.curves[run["run_id"]],
+        curves={loss: run[loss] or [] for loss in ("train_loss", "val_loss")},
         failure=run["reason"] if run["status"] == "failed" else None,
     )
 
 
-def _summary_metrics(rows: list[dict[str, Any]]) -> dict[str, float]:
+def _summary_figures(rows: list[dict[str, Any]]) -> dict[str, float]:
     return {
-        f"{row['metric']}_{figure}": round(row[figure], 12)
+        f"{row['metric']}_{figure}": row[figure]
         for row in rows
         for figure in ("mean", "sd", "ci_low", "ci_high", "n")
         if row[figure] is not None

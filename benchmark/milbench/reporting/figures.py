@@ -1,27 +1,155 @@
-"""The report's figures."""
+"""The report's figures. They take plain values, and draw under STYLE."""
 
+import textwrap
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from milbench.analysis.results import CONFIGURATION
-from milbench.reporting.text import METRIC_TITLES
+from milbench.analysis.predictions import CURVE_GRID
 
-STYLE: Any = {"text.parse_math": False, "font.size": 9, "svg.hashsalt": "milbench"}
+BLUE, GREY, INK = "#1f6fb2", "#98a2ad", "#1c2530"
+WIDTH = 9
+STYLE: Any = {
+    "text.parse_math": False,  # users' names may hold $
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "svg.hashsalt": "milbench",
+    "pdf.fonttype": 42,  # journals ask for embedded TrueType
+}
 
 
-def runs_plot(runs: pl.DataFrame, ranked: pl.DataFrame, metric: str) -> Figure:
-    """Every run's score, with each configuration's mean."""
-    figure = Figure(figsize=(8, 0.8 + 0.3 * len(ranked)), layout="constrained")
+def intervals(
+    rows: pl.DataFrame, title: str, runs: Sequence[Sequence[float]] = (), zero_line: bool = False
+) -> Figure:
+    """`name`, `value`, `ci_low`, `ci_high` and `marked` on each line, over its single runs."""
+    figure = _figure(0.7 + 0.28 * len(rows))
     axes = figure.subplots()
-    values = runs.drop_nulls(metric).select(*CONFIGURATION, metric).rows_by_key(CONFIGURATION)
-    for place, row in enumerate(ranked.rows(named=True)):
-        scores = np.ravel(values.get(tuple(row[column] for column in CONFIGURATION), []))
-        axes.plot(scores, place + np.linspace(-0.2, 0.2, len(scores)), "o", color="C0", alpha=0.4)
-    axes.plot(ranked["mean"], range(len(ranked)), "|", color="black", markersize=16)
-    names = [" · ".join(row) for row in ranked.select("encoder", "model", "augmentation").rows()]
-    axes.set_yticks(range(len(ranked)), names)
-    axes.set(xlabel=METRIC_TITLES[metric], ylim=(len(ranked) - 0.5, -0.5))
+    places = np.arange(len(rows))
+    if runs:
+        heights = [
+            place + np.linspace(-0.25, 0.25, len(own) + 2)[1:-1] for place, own in enumerate(runs)
+        ]
+        axes.scatter(
+            np.concatenate(runs), np.concatenate(heights), 9, GREY, alpha=0.5, linewidths=0
+        )
+    colours = [BLUE if marked else INK for marked in rows["marked"]]
+    axes.hlines(
+        places, rows["ci_low"].to_numpy(), rows["ci_high"].to_numpy(), colours, linewidth=1.4
+    )
+    faces = [BLUE if marked else "white" for marked in rows["marked"]]
+    axes.scatter(rows["value"].to_numpy(), places, 30, faces, edgecolors=colours, zorder=3)
+    if zero_line:
+        axes.axvline(0, color=GREY, linewidth=1, zorder=0)
+    axes.set_yticks(places, [_short(name, 70) for name in rows["name"]])
+    axes.set(xlabel=title, ylim=(len(rows) - 0.5, -0.5))
+    axes.grid(axis="x", color="#eef0f3")
+    axes.set_axisbelow(True)
     return figure
+
+
+def score_map(
+    values: np.ndarray, rows: Sequence[str], columns: Sequence[str], title: str, reverse: bool
+) -> Figure:
+    figure = _figure(1.3 + 0.32 * len(rows), min(WIDTH + 3, 3.5 + 0.9 * len(columns)))
+    axes = figure.subplots()
+    _cells(axes, values, rows, columns, "Blues_r" if reverse else "Blues", "{:.3f}")
+    axes.set_title(title)
+    return figure
+
+
+def shares(values: Mapping[str, float], title: str) -> Figure:
+    figure = _figure(0.7 + 0.26 * len(values), 6)
+    axes = figure.subplots()
+    bars = axes.barh(range(len(values)), list(values.values()), 0.65, color=BLUE)
+    axes.bar_label(bars, fmt="{:.0%}", padding=3)
+    axes.set_yticks(range(len(values)), [_short(name) for name in values])
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.set(xlabel=title, xlim=(0, 1.05), ylim=(len(values) - 0.5, -0.5))
+    return figure
+
+
+def roc_and_precision(curves: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Figure:
+    figure = _figure(4.2)
+    roc, precision = figure.subplots(1, 2)
+    roc.plot([0, 1], [0, 1], ":", color=GREY)
+    for true_positive_rates, precisions in curves.values():
+        roc.plot(np.r_[0, CURVE_GRID], np.r_[0, true_positive_rates])
+        precision.plot(CURVE_GRID, precisions)
+    roc.set(xlabel="false positive rate", ylabel="true positive rate")
+    precision.set(xlabel="recall", ylabel="precision", ylim=(-0.05, 1.05))
+    _legend(figure, precision.lines, list(curves))
+    return figure
+
+
+def confusion_matrices(matrices: Mapping[str, np.ndarray], classes: Sequence[str]) -> Figure:
+    names = [_short(name, 16) for name in classes]
+    side = max(2.6, 1.2 + 0.42 * min(len(classes), 20) + 0.06 * max(map(len, names)))
+    across = max(1, min(len(matrices), int(WIDTH / side)))
+    figure = _figure(side, min(WIDTH + 1, (side + 0.4) * across))
+    panels = figure.subplots(1, across, squeeze=False)[0]
+    for axes, (name, matrix) in zip(panels, matrices.items(), strict=False):
+        _cells(axes, matrix, names, names, "Blues", "{:.0%}", limits=(0, 1))
+        axes.set(title=textwrap.fill(_short(name, 80), 34), xlabel="predicted", ylabel="label")
+    return figure
+
+
+def lines(
+    panels: Mapping[str, Mapping[str, tuple[Sequence[float], Sequence[float]]]], x_title: str
+) -> Figure:
+    """Side by side, a panel for each y-axis title, each with the same named lines."""
+    figure = _figure(3.8, WIDTH if len(panels) > 1 else 7)
+    grid = figure.subplots(1, len(panels), squeeze=False)[0]
+    for axes, (title, series) in zip(grid, panels.items(), strict=True):
+        for x, y in series.values():
+            axes.plot(x, y, marker="o" if len(x) < 12 else "", markersize=3)
+        axes.set(xlabel=x_title, ylabel=title)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    _legend(figure, grid[0].lines, list(next(iter(panels.values()))))
+    return figure
+
+
+def _cells(
+    axes: Axes,
+    values: np.ndarray,
+    rows: Sequence[str],
+    columns: Sequence[str],
+    colours: str,
+    form: str,
+    limits: tuple[float, float] | tuple[None, None] = (None, None),
+) -> None:
+    mesh = axes.pcolormesh(values, cmap=colours, vmin=limits[0], vmax=limits[1], edgecolors="white")
+    if values.size <= 400:
+        for (row, column), value in np.ndenumerate(values):
+            if not np.isnan(value):
+                ink = "white" if sum(mesh.to_rgba(value)[:3]) < 1.6 else INK
+                axes.text(
+                    column + 0.5, row + 0.5, form.format(value), color=ink, ha="center", va="center"
+                )
+    slant: dict[str, Any] = {"rotation": 25, "ha": "right"} if max(map(len, columns)) > 12 else {}
+    axes.set_xticks(np.arange(len(columns)) + 0.5, [_short(name) for name in columns], **slant)
+    axes.set_yticks(np.arange(len(rows)) + 0.5, [_short(name) for name in rows])
+    axes.invert_yaxis()
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+
+
+def _figure(height: float, width: float = WIDTH) -> Figure:
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def _legend(figure: Figure, handles: Sequence[Any], names: Sequence[str]) -> None:
+    # matplotlib leaves out a label that starts with an underscore.
+    labels = [f" {_short(name, 60)}" for name in names]
+    figure.legend(list(handles), labels, loc="outside lower center", ncols=2)
+
+
+def _short(name: str, length: int = 44) -> str:
+    return name if len(name) <= length else f"{name[: length // 2]}…{name[-length // 2 :]}"

@@ -1,38 +1,87 @@
-"""Writes `report.html`: one file that needs no network."""
+"""Writes `report.html`: one file that needs no network and runs no script."""
 
 import base64
+import warnings
+from pathlib import Path
+from typing import Any
 
 import matplotlib
 import polars as pl
-from jinja2 import Environment, PackageLoader
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from milbench.analysis.results import CONFIGURATION, Results
-from milbench.reporting.figures import STYLE, runs_plot
-from milbench.reporting.text import METRIC_TITLES, mean_and_sd
-from milbench.storage import OutputFolder, atomic, write_text
+from milbench.analysis.summary import Analysis
+from milbench.reporting import comparing, diagnostics
+from milbench.reporting.blocks import Plot, Section, Table
+from milbench.reporting.dataset import DatasetView
+from milbench.reporting.exports import export_figure, export_table, remove_exports
+from milbench.reporting.figures import STYLE
+from milbench.reporting.findings import findings
+from milbench.reporting.text import number
+from milbench.storage import OutputFolder, write_text
+
+SECTIONS = (
+    comparing.leaderboard,
+    comparing.effects,
+    comparing.score_map,
+    comparing.tally,
+    comparing.variance,
+    diagnostics.curves,
+    diagnostics.mistakes,
+    diagnostics.learning,
+    diagnostics.search,
+    comparing.all_metrics,
+    diagnostics.cohort,
+    diagnostics.by_site,
+    diagnostics.cost,
+)
 
 
-def write_report(output: OutputFolder, results: Results, summary: pl.DataFrame) -> None:
-    primary = results.metrics[0]
-    cells = summary.rows_by_key([*CONFIGURATION, "metric"], named=True, unique=True)
-    sections: list[object] = []
-    for stale in output.root.glob("figures/runs-*.svg"):
-        stale.unlink()
-    for (dataset,), rows in summary.filter(metric=primary).group_by("dataset", maintain_order=True):
-        ranked = rows.sort("mean", descending=True, nulls_last=True)
-        path = output.root / "figures" / f"runs-{len(sections) + 1}.svg"
-        with matplotlib.rc_context(STYLE), atomic(path) as temporary:
-            runs_plot(results.runs, ranked, primary).savefig(temporary, format="svg")
-        table = [
-            [
-                *row[1:-1],
-                row[-1],
-                *(mean_and_sd(cells.get((*row[:-1], m))) for m in results.metrics),
-            ]
-            for row in ranked.select(*CONFIGURATION, "n").rows()
+def write_report(output: OutputFolder, analysis: Analysis) -> None:
+    results = analysis.results
+    views = [
+        DatasetView(analysis, name)
+        for name in analysis.configurations["dataset"].unique(maintain_order=True)
+    ]
+    settings = pl.DataFrame(list(results.settings.items()), ["setting", "value"], orient="row")
+    chapters = [
+        *((view.name, [found for make in SECTIONS if (found := make(view))]) for view in views),
+        ("Across datasets", comparing.across_datasets(analysis)),
+        ("Study", [Section("Settings and versions", "", [Table("settings", settings)])]),
+    ]
+    remove_exports(output.root)
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables still show such names
+        rendered = [
+            (title, [(s, [_render(output.root, title, b) for b in s.blocks]) for s in sections])
+            for title, sections in chapters
+            if sections
         ]
-        sections.append((dataset, table, base64.b64encode(path.read_bytes()).decode()))
-    header = [*CONFIGURATION[1:], "runs", *(METRIC_TITLES[m] for m in results.metrics)]
-    templates = Environment(loader=PackageLoader("milbench.reporting"), autoescape=True)
-    page = templates.get_template("report.html")
-    write_text(output.report, page.render(results=results, header=header, sections=sections))
+    templates = Environment(
+        loader=PackageLoader("milbench.reporting"), autoescape=True, undefined=StrictUndefined
+    )
+    page = templates.get_template("report.html").render(
+        results=results, findings={view.name: findings(view) for view in views}, chapters=rendered
+    )
+    write_text(output.report, page)
+
+
+def _render(root: Path, chapter: str, block: Table | Plot) -> dict[str, Any]:
+    """Export a block, and return what the page shows of it."""
+    name = f"{chapter}-{block.name}"
+    found: dict[str, Any] = {"name": block.name, "image": None, "table": None}
+    if isinstance(block, Plot):
+        files = export_figure(root, name, block.draw())
+        found["image"] = base64.b64encode(files[0].read_bytes()).decode()
+    else:
+        data = block.shown if block.data is None else block.data
+        shown = _as_text(block.shown)
+        files = export_table(root, name, shown if shown.width else _as_text(data), data)
+        found["table"] = None if shown.is_empty() else shown
+    return found | {"files": [path.relative_to(root).as_posix() for path in files]}
+
+
+def _as_text(table: pl.DataFrame) -> pl.DataFrame:
+    def text(cell: object) -> str:
+        return "" if cell is None else number(cell) if isinstance(cell, float) else str(cell)
+
+    return pl.DataFrame([pl.Series(c.name, [text(x) for x in c], pl.String) for c in table])

@@ -1,19 +1,48 @@
 """How numbers and names are written, in the report and in the terminal."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import polars as pl
+
+from milbench.analysis.results import AXES
+from milbench.training.classification import BY_PATIENT
+
 UNDEFINED = "undefined"
-METRIC_TITLES = {
-    "auc": "AUC",
-    "balanced_accuracy": "balanced accuracy",
-    "accuracy": "accuracy",
-    "macro_f1": "macro F1",
-    "sensitivity": "sensitivity",
-    "specificity": "specificity",
-}
+TITLES = {"auc": "AUC", "macro_f1": "macro F1"}
 
 
-def mean_and_sd(row: dict[str, Any] | None) -> str:
-    if row is None or row["mean"] is None:
+def metric_title(metric: str) -> str:
+    if metric.startswith(BY_PATIENT):
+        return f"{metric_title(metric.removeprefix(BY_PATIENT))} by patient"
+    if metric.startswith("f1_"):
+        return f"F1 of {metric.removeprefix('f1_')}"
+    return TITLES.get(metric, metric.replace("_", " "))
+
+
+def number(value: float | None, sign: str = "") -> str:
+    return UNDEFINED if value is None else f"{round(value, 3) + 0.0:{sign}.3f}".replace("-", "−")
+
+
+def mean_and_sd(row: Mapping[str, Any]) -> str:
+    return number(row["mean"]) + ("" if row["sd"] is None else f" ± {row['sd']:.3f}")
+
+
+def interval(row: Mapping[str, Any], sign: str = "") -> str:
+    if row["ci_low"] is None:
         return UNDEFINED
-    return f"{row['mean']:.3f}" + ("" if row["sd"] is None else f" ± {row['sd']:.3f}")
+    return f"{number(row['ci_low'], sign)} to {number(row['ci_high'], sign)}"
+
+
+def p_value(p: float | None) -> str:
+    return "<0.001" if p is not None and p < 0.001 else number(p)
+
+
+def varying(frame: pl.DataFrame, columns: Sequence[str] = AXES) -> list[str]:
+    """The columns that it takes to tell these configurations apart, and always the model."""
+    return [name for name in columns if name == "model" or frame[name].n_unique() > 1]
+
+
+def name_of(row: Mapping[str, Any], columns: Sequence[str]) -> str:
+    plain = {"augmentation": "no augmentation", "stain": "unnormalised"}
+    return " · ".join(plain.get(c, row[c]) if row[c] == "none" else row[c] for c in columns)

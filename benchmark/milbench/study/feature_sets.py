@@ -40,7 +40,7 @@ class SlideState:
         return self.status == "ok" and not self.stored
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class FeatureSet:
     dataset: str
     recipe: Recipe
@@ -56,6 +56,15 @@ class FeatureSet:
     @property
     def has_coords(self) -> bool:
         return all(slide.header.has_coords for slide in self.slides.values() if slide.header)
+
+    @property
+    def width(self) -> int | None:
+        """Of ready-made features. An encoder's own is not known before it runs."""
+        widths = (slide.header.width for slide in self.slides.values() if slide.header)
+        return None if self.encoder else next(widths)
+
+    def stored_keys(self) -> dict[str, str]:
+        return {name: self.key(slide.digest) for name, slide in self.slides.items() if slide.stored}
 
     def key(self, digest: str | None) -> str:
         assert digest is not None

@@ -14,14 +14,15 @@ from milbench.slides.tiling import Tiling
 from milbench.storage import Digests, OutputFolder
 from milbench.study import entries
 from milbench.study.reading import Reader
-from milbench.study.schema import Heading, Resources, Study, Tracking
+from milbench.study.schema import Focus, Heading, Resources, Study, Tracking
+from milbench.study.search import read_search
 from milbench.training.settings import Training
 
 DEFAULT_ENCODER = "resnet18.tv_in1k"
 MAX_BYTES = 2**20
 SECTIONS = (
     *("datasets", "tiling", "encoders", "models", "augmentations", "splits", "training"),
-    *("mlflow", "resources"),
+    *("search", "analysis", "mlflow", "resources"),
 )
 
 
@@ -47,7 +48,16 @@ def load_study(path: Path, problems: Problems) -> Study:
     }
     training = reader.section(Training, given.get("training"), "training") or Training()
     has_slides = any(dataset.slides for dataset in datasets.values())
-    encoders = given.get("encoders") or DEFAULT_ENCODER
+    named_encoders = given.get("encoders") or DEFAULT_ENCODER
+    encoders = entries.read_encoders(reader, named_encoders, digests) if has_slides else []
+    models = entries.read_models(reader, given["models"], training) if given.get("models") else []
+    augmentations = entries.read_augmentations(reader, given.get("augmentations") or "none")
+    search = read_search(
+        reader,
+        given.get("search"),
+        {model.label: model.value.component.type for model in models},
+        {augmentation.label: augmentation.value.type for augmentation in augmentations},
+    )
     return Study(
         name=name,
         output=output,
@@ -55,11 +65,11 @@ def load_study(path: Path, problems: Problems) -> Study:
         seed=heading.seed,
         datasets=datasets,
         tiling=reader.section(Tiling, given.get("tiling"), "tiling") or Tiling(),
-        encoders=entries.read_encoders(reader, encoders, digests) if has_slides else [],
-        models=entries.read_models(reader, given["models"], training)
-        if given.get("models")
-        else [],
-        augmentations=entries.read_augmentations(reader, given.get("augmentations") or "none"),
+        encoders=encoders,
+        models=models,
+        augmentations=augmentations,
+        search=search,
+        analysis=reader.section(Focus, given.get("analysis"), "analysis") or Focus(),
         splits=_read_scheme(reader, given.get("splits")),
         mlflow=reader.section(Tracking, given.get("mlflow"), "mlflow") or Tracking(),
         resources=reader.section(Resources, given.get("resources"), "resources") or Resources(),

@@ -1,16 +1,18 @@
 """Expands a study into its feature sets and configurations, and finds every problem first."""
 
-import os
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
+from milbench.analysis.results import TUNED
+from milbench.analysis.sites import site_by_label, site_warning
 from milbench.augment import Augmentation
 from milbench.cohort.cohort import Cohort, load_cohort
-from milbench.cohort.splits import FromFile, Parts, make_splits
+from milbench.cohort.splits import Parts, make_splits
 from milbench.components import Component
-from milbench.errors import Problems, Refusal, count, some
+from milbench.errors import Problems, Refusal, count, some, suggest
+from milbench.study import checks
 from milbench.study.feature_sets import FeatureSet, survey
 from milbench.study.loading import load_study
 from milbench.study.schema import Entry, Study, Trained
@@ -24,10 +26,16 @@ class Configuration:
     model: Entry[Trained]
     augmentation: Entry[Component[Augmentation]]
     splits: dict[str, Parts]
+    trained_on: FeatureSet | None = None
+    """Set for an external test set."""
+    tuned: bool = False
 
     @property
     def names(self) -> dict[str, str]:
-        own = {"model": self.model.label, "augmentation": self.augmentation.label}
+        own = {
+            "model": self.model.label + TUNED * self.tuned,
+            "augmentation": self.augmentation.label,
+        }
         return self.features.names | own
 
     @property
@@ -51,20 +59,21 @@ def make_plan(path: Path) -> Plan:
     study = load_study(path, problems)
     plan = Plan(study, {}, {}, [], [], [])
     with problems.gather("output"):
-        _check_output(study)
+        checks.check_output(study)
     for encoder in study.encoders:
         if not study.output.encoder(encoder.value.key).exists():
             with problems.gather(f"encoder {encoder.label}"):
                 encoder.value.from_source()
-    for name, dataset in study.datasets.items():
+    for name in sorted(study.datasets, key=lambda key: bool(study.datasets[key].external_for)):
         with problems.gather(f"dataset {name}"):
-            cohort = plan.cohorts[name] = load_cohort(dataset)
-            plan.notices.extend(f"{name}: {notice}" for notice in cohort.notices)
-            with problems.gather(f"dataset {name}"):
-                plan.feature_sets.extend(survey(study, name, cohort))
-            if study.splits is not None:
-                plan.splits[name] = make_splits(study.splits, name, cohort, study.seed)
-    _check_patience(plan, problems)
+            _add_dataset(plan, name, problems)
+    own_splits = [
+        each for name, each in plan.splits.items() if not study.datasets[name].external_for
+    ]
+    checks.check_validation(
+        study, [parts for each in own_splits for parts in each.values()], problems
+    )
+    checks.check_analysis(study, plan.cohorts, problems)
     problems.refuse_if_any()
 
     _add_configurations(plan)
@@ -75,29 +84,40 @@ def make_plan(path: Path) -> Plan:
     return plan
 
 
-def _check_output(study: Study) -> None:
-    output, root = study.output, study.output.root
-    nearest = next(folder for folder in (root, *root.parents) if folder.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise Refusal(f"cannot write to {nearest}. Choose another `output`.")
-    # The output's tables have ordinary names, such as slides.csv, that a user's own could share.
-    taken = [path.name for path in (*output.tables, output.manifest) if path.exists()]
-    if taken and not output.store.is_dir():
-        raise Refusal(f"{root} holds {some(taken)}, which would be overwritten. Choose another.")
-    inputs = [dataset.labels for dataset in study.datasets.values()]
-    inputs += [study.splits.path] if isinstance(study.splits, FromFile) else []
-    if both := [path for path in inputs if path.resolve() in output.tables]:
-        raise Refusal(f"{both[0]} is an input, and would be overwritten. Copy it somewhere else.")
+def _add_dataset(plan: Plan, name: str, problems: Problems) -> None:
+    study, source = plan.study, plan.study.datasets[name].external_for
+    if source is not None:
+        trainable = [key for key, each in study.datasets.items() if each.external_for is None]
+        if source not in trainable:
+            raise Refusal(
+                "`external_for` must name a dataset that is trained on. "
+                f"{suggest(source, trainable)}"
+            )
+        if source not in plan.splits:
+            return  # it has been refused already
+    cohort = plan.cohorts[name] = load_cohort(study.datasets[name], plan.cohorts.get(source or ""))
+    warning = site_warning(site_by_label(cohort.named(), cohort.classes))
+    plan.notices.extend(f"{name}: {notice}" for notice in filter(None, [*cohort.notices, warning]))
+    with problems.gather(f"dataset {name}"):
+        plan.feature_sets.extend(survey(study, name, cohort))
+    if source is not None:
+        plan.splits[name] = dict.fromkeys(plan.splits[source], dict.fromkeys(cohort.files, "test"))
+    elif study.splits is not None:
+        plan.splits[name] = make_splits(study.splits, name, cohort, study.seed)
 
 
-def _check_patience(plan: Plan, problems: Problems) -> None:
-    splits = (parts for each in plan.splits.values() for parts in each.values())
-    patient = [model.label for model in plan.study.models if model.value.training.patience]
-    if patient and not all("val" in parts.values() for parts in splits):
-        problems.add(
-            f"`patience` (of {some(patient)}) needs a validation part. "
-            "Set `splits: {validation: 0.2}`, or remove it."
-        )
+def _trained_on(plan: Plan, features: FeatureSet) -> FeatureSet | None:
+    """For an external set, the feature set whose models it tests."""
+    if (source := plan.study.datasets[features.dataset].external_for) is None:
+        return None
+    for candidate in plan.feature_sets:
+        alike = candidate.encoder is features.encoder and candidate.width == features.width
+        if candidate.dataset == source and alike:
+            return candidate
+    raise Refusal(
+        f"dataset {features.dataset}: it must come in the same form as {source}: both as slides, "
+        "or both as features of one encoder."
+    )
 
 
 def _add_configurations(plan: Plan) -> None:
@@ -112,7 +132,10 @@ def _add_configurations(plan: Plan) -> None:
     for features, model, augmentation in product(
         plan.feature_sets, study.models, study.augmentations
     ):
-        configuration = Configuration(features, model, augmentation, plan.splits[features.dataset])
+        splits = plan.splits[features.dataset]
+        configuration = Configuration(
+            features, model, augmentation, splits, _trained_on(plan, features)
+        )
         if reason := _obstacle(configuration):
             left_out[reason].append(
                 f"{model.label} with {augmentation.label} on {features.dataset}"

@@ -38,7 +38,7 @@ class Reader:
         for name, declared in declared_options(owner).items():
             if name in given:
                 with self.problems.gather(f"{where}.{name}" if where else name):
-                    values[name] = self._value(declared, given[name], f"{where}.{name}")
+                    values[name] = self.value(declared, given[name], f"{where}.{name}")
             elif declared.required:
                 self.problems.add(f"{where}: '{name}' is required ({declared.option.help}).")
         return values
@@ -54,7 +54,8 @@ class Reader:
                 return owner(**values)
         return None
 
-    def _value(self, declared: Declared, given: object, where: str) -> object:
+    def value(self, declared: Declared, given: object, where: str = "") -> Any:
+        """Raises a Refusal unless `given` is valid for the option."""
         if isinstance(declared.type, type) and dataclasses.is_dataclass(declared.type):
             return self.section(declared.type, given, where)
         kinds = (declared.type, *get_args(declared.type))

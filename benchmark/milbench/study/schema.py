@@ -13,6 +13,7 @@ from milbench.models import Model
 from milbench.options import Option
 from milbench.slides.tiling import Tiling
 from milbench.storage import Digests, OutputFolder
+from milbench.study.search import Search
 from milbench.training.settings import Training
 
 T = TypeVar("T")
@@ -23,6 +24,23 @@ class Heading:
     name: Annotated[str | None, Option("by default the study file's name")] = None
     output: Annotated[Path | None, Option("by default runs/<name>, beside the study file")] = None
     seed: Annotated[int, Option("the source of all splits and random draws", ge=0)] = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Focus:
+    metric: Annotated[str, Option("the primary metric; `patient_` before it counts patients")] = (
+        "auc"
+    )
+    baseline_model: Annotated[str | None, Option("by default mean, or else the first")] = None
+    baseline_encoder: Annotated[str | None, Option("by default the first")] = None
+    baseline_augmentation: Annotated[str | None, Option("by default none, or else the first")] = (
+        None
+    )
+
+    @property
+    def baselines(self) -> dict[str, str]:
+        named = {k.removeprefix("baseline_"): v for k, v in vars(self).items() if k != "metric"}
+        return {axis: label for axis, label in named.items() if label is not None}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,5 +84,7 @@ class Study:
     augmentations: list[Entry[Component[Augmentation]]]
     splits: Scheme | None
     """None only in a study that is about to be refused."""
+    search: Search
+    analysis: Focus
     mlflow: Tracking
     resources: Resources

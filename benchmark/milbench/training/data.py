@@ -70,15 +70,19 @@ class Scaler(nn.Module):
     scale: Tensor
     shift: Tensor
 
-    def __init__(self, slides: Sequence[Slide]) -> None:
+    def __init__(self, scale: Tensor, shift: Tensor) -> None:
         super().__init__()
+        self.register_buffer("scale", scale)
+        self.register_buffer("shift", shift)
+
+    @staticmethod
+    def fit(slides: Sequence[Slide]) -> "Scaler":
         tiles = sum(slide.features.shape[0] for slide in slides)
         mean, mean_square = torch.stack([_sums(slide) for slide in slides]).sum(0) / tiles
         variance = mean_square - mean.square()
         # What is left of a constant feature's variance is rounding, which must not be blown up.
         scale = torch.where(variance > 1e-10 * mean_square, variance.rsqrt(), 1.0)
-        self.register_buffer("scale", scale.float())
-        self.register_buffer("shift", (-mean * scale).float())
+        return Scaler(scale.float(), (-mean * scale).float())
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.addcmul(self.shift, features, self.scale)

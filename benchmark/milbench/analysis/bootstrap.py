@@ -1,0 +1,68 @@
+"""A bootstrap over patients, for a test set that never changes: one split, or an external set."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+from scipy import special
+
+from milbench.analysis.predictions import each_run
+from milbench.analysis.results import Results
+from milbench.training.classification import BY_PATIENT
+
+DRAWS = 2000
+
+
+def replicates(
+    results: Results, dataset: str, metrics: list[str]
+) -> dict[tuple[str, ...], np.ndarray]:
+    """Each (*configuration, metric) under the same draws, so that differences are paired.
+
+    A draw applies to all of a configuration's runs, whose scores are then averaged.
+    """
+    results = results.only(pl.col("dataset") == dataset)
+    if results.predictions.is_empty():
+        return {}
+    patients, counts = _draw_patients(results.predictions)
+    found: dict[tuple[str, ...], dict[str, list[np.ndarray]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
+    for run in each_run(results):
+        slides = replace(run.scored, weights=counts[:, np.searchsorted(patients, run.patients)])
+        for metric in metrics:
+            scored = slides.by_patient(run.patients) if metric.startswith(BY_PATIENT) else slides
+            values = scored.metric(metric.removeprefix(BY_PATIENT))
+            found[*run.configuration, metric][run.split].append(values)
+    return {
+        key: np.mean([np.mean(seeds, 0) for seeds in splits.values()], 0)
+        for key, splits in found.items()
+    }
+
+
+def interval(draws: np.ndarray) -> dict[str, float | None]:
+    """A 95% percentile interval, and a two-sided p for the value being 0."""
+    draws = draws[~np.isnan(draws)]
+    if len(draws) < DRAWS / 2 or (np.ptp(draws) < 1e-12 < abs(draws[0])):
+        return dict.fromkeys(("ci_low", "ci_high", "p", "error"))  # nothing is known of its spread
+    low, high = np.percentile(draws, [2.5, 97.5])
+    beyond = min((draws <= 1e-12).sum(), (draws >= -1e-12).sum())
+    p = min(1.0, 2 * (beyond + 1) / (len(draws) + 1))
+    if not beyond:  # the draws cannot show a smaller p, which a large family of tests needs
+        p = min(p, 2 * special.ndtr(-abs(draws.mean()) / draws.std()))
+    return {"ci_low": low, "ci_high": high, "p": p, "error": draws.std()}
+
+
+def _draw_patients(predictions: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Sorted patients, and how often each is drawn: within classes, if each has one label."""
+    pairs = predictions.select("patient_id", "label").unique()
+    patients, first = np.unique(pairs["patient_id"].to_numpy(), return_index=True)
+    strata = (
+        pairs["label"].to_numpy()[first] if len(pairs) == len(patients) else np.zeros(len(patients))
+    )
+    counts = np.zeros((DRAWS, len(patients)))
+    rng = np.random.default_rng(0)
+    for stratum in np.unique(strata):
+        size = int((members := strata == stratum).sum())
+        counts[:, members] = rng.multinomial(size, np.full(size, 1 / size), DRAWS)
+    return patients, counts

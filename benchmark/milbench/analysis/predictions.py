@@ -1,0 +1,78 @@
+"""What can be read from the predictions themselves: curves, confusions, and hard slides."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from milbench.analysis.results import CONFIGURATION, Results
+from milbench.training.classification import Scored
+
+CURVE_GRID = np.linspace(0, 1, 101)
+
+
+class RunPredictions(NamedTuple):
+    configuration: tuple[str, ...]
+    split: str
+    patients: np.ndarray
+    scored: Scored
+
+
+def named_predictions(results: Results) -> pl.DataFrame:
+    """Predictions, with the configuration and split of their run."""
+    runs = results.runs.select("run_id", *CONFIGURATION, "split")
+    return results.predictions.join(runs, "run_id", maintain_order="left")
+
+
+def as_scored(rows: pl.DataFrame, results: Results, dataset: str) -> Scored:
+    classes, positive = (results.dataset(dataset)[key] for key in ("classes", "positive"))
+    labels = rows["label"].replace_strict(classes, range(len(classes))).to_numpy()
+    probabilities = np.column_stack([rows[f"p_{name}"] for name in classes])
+    return Scored(labels, probabilities, classes, positive)
+
+
+def each_run(results: Results) -> Iterator[RunPredictions]:
+    groups = named_predictions(results).group_by(
+        "run_id", "split", *CONFIGURATION, maintain_order=True
+    )
+    for (_, split, *configuration), rows in groups:
+        scored = as_scored(rows, results, configuration[0])
+        yield RunPredictions(tuple(configuration), split, rows["patient_id"].to_numpy(), scored)
+
+
+def mean_curves(results: Results) -> tuple[np.ndarray, np.ndarray] | None:
+    """ROC and precision-recall curves on CURVE_GRID, averaged over runs and, if many, classes."""
+    rocs, precisions = [], []
+    for run in each_run(results):
+        for (true,), (false,) in run.scored.rankings:
+            if true[-1] and false[-1]:
+                recall = true / true[-1]
+                rocs.append(np.interp(CURVE_GRID, np.r_[0, false / false[-1]], np.r_[0, recall]))
+                reached = np.searchsorted(recall, CURVE_GRID.clip(1e-9) - 1e-12)
+                precisions.append((true / (true + false))[reached])
+    return (np.mean(rocs, 0), np.mean(precisions, 0)) if rocs else None
+
+
+def confusions(results: Results) -> pl.DataFrame:
+    """How many predictions gave each label each answer, and what share of the label that is."""
+    by = [*CONFIGURATION, "label"]
+    counts = named_predictions(results).group_by(*by, "prediction").len("predictions")
+    share = pl.col("predictions") / pl.col("predictions").sum().over(by)
+    return counts.with_columns(share=share).sort(*by, "prediction")
+
+
+def most_often_wrong(results: Results) -> pl.DataFrame:
+    """Slides by the share of their predictions that were wrong: the first labels to recheck."""
+    wrong = pl.col("prediction") != pl.col("label")
+    return (
+        named_predictions(results)
+        .group_by("dataset", "slide_id", "patient_id", "label")
+        .agg(
+            predictions=pl.len(),
+            wrong=wrong.mean(),
+            usually_called=pl.col("prediction").filter(wrong).mode().min(),
+        )
+        .filter(pl.col("wrong") > 0)
+        .sort("wrong", "predictions", "slide_id", descending=[True, True, False])
+    )

@@ -1,0 +1,102 @@
+"""All that a worker needs to know of a run or a search, and the keys that follow from it."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+from milbench.augment import Augmentation
+from milbench.components import Component
+from milbench.models import Model
+from milbench.search_space import Space
+from milbench.storage import content_key
+from milbench.training.classification import lower_is_better
+from milbench.training.settings import Training
+
+VERSION = 1  # raise it when the same inputs would train another model
+
+
+@dataclass(frozen=True)
+class SplitData:
+    """One feature set under one split. The test part's labels never reach a worker."""
+
+    files: dict[str, str]
+    """Each usable slide's feature key. All splits of a feature set share this mapping."""
+    classes: list[str]
+    train: dict[str, int]
+    val: dict[str, int]
+    test: list[str]
+
+    @cached_property
+    def fitting_key(self) -> str:
+        # Names are left out: they only fix the order of the slides, which the lists hold.
+        parts = [[(self.files[n], y) for n, y in part.items()] for part in (self.train, self.val)]
+        return content_key(len(self.classes), parts)
+
+    @cached_property
+    def testing_key(self) -> str:
+        return content_key([(self.files[name], name) for name in self.test])
+
+
+@dataclass(frozen=True)
+class Method:
+    model: Component[Model]
+    augmentation: Component[Augmentation]
+    training: Training
+
+    @cached_property
+    def key(self) -> str:
+        training = asdict(self.training) | {"seeds": None}
+        return content_key(VERSION, self.model.identity, self.augmentation.identity, training)
+
+    def with_params(self, params: dict[str, Any]) -> Self:
+        """With a search's choices, keyed as `model.dropout` or `training.lr`."""
+
+        def of(home: str) -> dict[str, Any]:
+            return {k.partition(".")[2]: v for k, v in params.items() if k.startswith(f"{home}.")}
+
+        return replace(
+            self,
+            model=replace(self.model, options=self.model.options | of("model")),
+            augmentation=replace(
+                self.augmentation, options=self.augmentation.options | of("augmentation")
+            ),
+            training=replace(self.training, **of("training")),
+        )
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    method: Method
+    data: SplitData
+    seed: int
+    weights_of: str | None = None
+    """Train nothing, and test the model of this run: `data` is an external set."""
+    failure: str | None = None
+    """Train nothing, because the search found no settings that work."""
+
+    @cached_property
+    def key(self) -> str:
+        data = self.data.fitting_key, self.data.testing_key
+        return content_key(self.method.key, data, self.seed, self.weights_of, self.failure)
+
+
+@dataclass(frozen=True)
+class SearchSpec:
+    start: RunSpec
+    space: Space
+    objective: str
+    positive: int | None
+    prune: bool
+    budget: int
+
+    @property
+    def minimise(self) -> bool:
+        return lower_is_better(self.objective)
+
+    @cached_property
+    def key(self) -> str:
+        """Without the budget, so that a larger one goes on from the trials there are."""
+        ranges = {name: asdict(allowed) for name, allowed in self.space.items()}
+        start = self.start.method.key, self.start.data.fitting_key, self.start.seed
+        positive = self.positive if self.objective == "average_precision" else None
+        return content_key(start, ranges, self.objective, positive, self.prune)

@@ -1,0 +1,45 @@
+"""One dataset's part of an analysis, with the names that its configurations go by."""
+
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from milbench.analysis.results import CONFIGURATION, Results
+from milbench.analysis.summary import SIGNIFICANCE, Analysis
+from milbench.reporting.text import metric_title, name_of, varying
+
+Row = dict[str, Any]
+LEADERS = 4
+
+
+class DatasetView:
+    def __init__(self, analysis: Analysis, dataset: str) -> None:
+        self.analysis, self.name = analysis, dataset
+        self.results = analysis.results.only(pl.col("dataset") == dataset)
+        self.metric = self.results.primary
+        self.metric_title = metric_title(self.metric)
+        self.classes: list[str] = self.results.dataset(dataset)["classes"]
+        self.scores = analysis.scores.filter(dataset=dataset, metric=self.metric)
+        self.comparisons = analysis.comparisons.filter(dataset=dataset, metric=self.metric)
+        self.axes = varying(self.results.runs)
+
+    @cached_property
+    def ranking(self) -> pl.DataFrame:
+        """Best first, with `p_holm` against the best, and `behind` where that is significant."""
+        tests = self.analysis.against_best.select(*CONFIGURATION, "difference", "p_holm")
+        ranked = self.analysis.ranking.filter(dataset=self.name)
+        ranked = ranked.join(tests, CONFIGURATION, "left", maintain_order="left")
+        names = pl.Series([self.name_of(row) for row in ranked.rows(named=True)])
+        return ranked.with_columns(name=names, behind=pl.col("p_holm").fill_null(1) < SIGNIFICANCE)
+
+    @cached_property
+    def leaders(self) -> dict[str, Results]:
+        """The best few configurations' own results."""
+        return {
+            row["name"]: self.results.only(*(pl.col(c) == row[c] for c in CONFIGURATION))
+            for row in self.ranking.drop_nulls("mean").head(LEADERS).rows(named=True)
+        }
+
+    def name_of(self, row: Row) -> str:
+        return name_of(row, self.axes)

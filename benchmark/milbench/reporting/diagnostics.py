@@ -1,0 +1,189 @@
+"""The sections that look behind the scores."""
+
+import json
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from milbench.analysis import predictions, sites
+from milbench.analysis.results import CONFIGURATION, Results
+from milbench.errors import count, some
+from milbench.reporting import figures
+from milbench.reporting.blocks import Plot, Section, Table
+from milbench.reporting.dataset import DatasetView
+from milbench.reporting.text import metric_title
+from milbench.training.classification import lower_is_better
+
+Line = tuple[Sequence[float], Sequence[float]]
+WRONG_SLIDES_SHOWN = 10
+MOST_SEARCHES_DRAWN = 8
+
+
+def curves(view: DatasetView) -> Section | None:
+    found = {name: c for name, own in view.leaders.items() if (c := predictions.mean_curves(own))}
+    if not found:
+        return None
+    positive = view.results.dataset(view.name)["positive"]
+    of = (
+        "each class against the rest"
+        if positive is None
+        else f"{view.classes[positive]} as positive"
+    )
+    text = f"The leading configurations, averaged over runs, with {of}."
+    plot = Plot("curves", partial(figures.roc_and_precision, found))
+    return Section("ROC and precision-recall curves", text, [plot])
+
+
+def mistakes(view: DatasetView) -> Section | None:
+    if not view.leaders:
+        return None
+    matrices = {}
+    for name, own in view.leaders.items():
+        matrix = matrices[name] = np.zeros((len(view.classes),) * 2)
+        for label, called, share in (
+            predictions.confusions(own).select("label", "prediction", "share").rows()
+        ):
+            matrix[view.classes.index(label), view.classes.index(called)] = share
+        matrix[matrix.sum(1) == 0] = np.nan
+    wrong = predictions.most_often_wrong(view.results)
+    shown = wrong.head(WRONG_SLIDES_SHOWN).select(
+        pl.col("slide_id").alias("slide"),
+        "label",
+        pl.col("usually_called").alias("usually called"),
+        "predictions",
+        pl.col("wrong").alias("share wrong"),
+    )
+    blocks: list[Table | Plot] = [
+        Plot("confusion", partial(figures.confusion_matrices, matrices, view.classes)),
+        Table("confusion", pl.DataFrame(), predictions.confusions(view.results)),
+        Table("wrong-slides", shown, wrong),
+    ]
+    text = (
+        "What the leading configurations called each class, and the slides that all configurations "
+        "most often got wrong. Those labels are the first to check."
+    )
+    return Section("Confusions", text, blocks)
+
+
+def learning(view: DatasetView) -> Section | None:
+    panels = {
+        title: lines
+        for loss, title in (("train_loss", "training loss"), ("val_loss", "validation loss"))
+        for lines in [{name: _mean_by_epoch(own, loss) for name, own in view.leaders.items()}]
+        if any(epochs for epochs, _ in lines.values())
+    }
+    if not panels:
+        return None
+    text = "The mean over the runs that reached each epoch. Each model has its own loss."
+    return Section(
+        "Learning curves", text, [Plot("learning", partial(figures.lines, panels, "epoch"))]
+    )
+
+
+def search(view: DatasetView) -> Section | None:
+    trials = view.results.trials
+    if trials.is_empty():
+        return None
+    objective = view.results.settings["search.objective"]
+    score = pl.when(pl.col("state") == "complete").then("score")
+    so_far = (score.cum_min() if lower_is_better(objective) else score.cum_max()).forward_fill()
+    best = trials.with_columns(best=so_far.over(*CONFIGURATION, "split"))
+    means = best.group_by(*CONFIGURATION, "trial", maintain_order=True).agg(pl.col("best").mean())
+    history = means.group_by(CONFIGURATION, maintain_order=True).agg("trial", "best")
+    lines = {
+        view.name_of(row): (row["trial"], row["best"])
+        for row in history.head(MOST_SEARCHES_DRAWN).rows(named=True)
+    }
+    panels = {f"best validation {metric_title(objective)} so far": lines}
+    blocks: list[Table | Plot] = [Plot("search-history", partial(figures.lines, panels, "trial"))]
+
+    shares = view.results.importance.group_by("option").agg(pl.col("importance").mean())
+    if len(shares) > 1:
+        ordered = dict(shares.sort("importance", "option", descending=True).rows())
+        title = "importance, averaged over the searches that tune the option"
+        blocks.append(Plot("search-importance", partial(figures.shares, ordered, title)))
+    chosen = view.results.runs.filter(seed=0).drop_nulls("chosen")
+    choices = [
+        {axis: row[axis] for axis in (*view.axes, "split")}
+        | {
+            option: f"{value:.3g}" if isinstance(value, float) else str(value)
+            for option, value in json.loads(row["chosen"]).items()
+        }
+        for row in chosen.rows(named=True)
+    ]
+    blocks.append(Table("search-choices", pl.DataFrame(choices, infer_schema_length=None)))
+    blocks.append(Table("search-trials", pl.DataFrame(), trials))
+    states = some(
+        f"{n} {state}" for state, n in trials["state"].value_counts().sort("state").rows()
+    )
+    text = (
+        f"Each configuration and split had its own search, on that split's validation part: "
+        f"{count(len(trials), 'trial')} in all ({states}). Only the choices below met a test part."
+    )
+    return Section("Search", text, blocks)
+
+
+def cohort(view: DatasetView) -> Section | None:
+    results = view.results
+    tiles = results.slides.group_by("slide_id").agg(pl.col("tiles").max())
+    table = (
+        results.cohort.join(tiles, "slide_id")
+        .group_by("label")
+        .agg(
+            slides=pl.len(),
+            patients=pl.col("patient_id").n_unique(),
+            usable=pl.col("tiles").count(),
+            **{"median tiles": pl.col("tiles").median().round().cast(pl.Int64)},
+        )
+        .sort(pl.col("label").replace_strict(view.classes, range(len(view.classes))))
+    )
+    n_train, n_val, n_test = results.runs.select(pl.col("n_train", "n_val", "n_test").mean()).row(0)
+    text = (
+        f"{count(results.runs['split'].n_unique(), 'split')}, with on "
+        f"average {n_train:.0f} training, "
+        f"{n_val:.0f} validation and {n_test:.0f} test slides."
+    )
+    if source := results.dataset(view.name)["external_for"]:
+        text = f"An external test set: every model was trained on {source}."
+    stains = some(results.runs["stain"].unique(maintain_order=True))
+    return Section("Cohort", f"{text} Stain normalisation: {stains}.", [Table("cohort", table)])
+
+
+def by_site(view: DatasetView) -> Section | None:
+    table = sites.site_by_label(view.results.cohort, view.classes)
+    if table.is_empty() or not view.leaders:
+        return None
+    metrics = sites.site_metrics(view.results)
+    best = view.ranking.row(0, named=True)
+    own = metrics.filter(**{column: best[column] for column in CONFIGURATION})
+    recalls = (
+        pl.col("recall").filter(label=c).first().alias(f"recall of {c}") for c in view.classes
+    )
+    scores = own.group_by("site").agg(*recalls, AUC=pl.col("site_auc").first())
+    shown = table.join(scores, "site", "left", maintain_order="left")
+    shown = shown.drop(name for name in shown.columns if shown[name].null_count() == len(shown))
+    text = f"Patients at each site, and how {best['name']} did there. The CSV file has the rest."
+    return Section("Sites", text, [Table("sites", shown, metrics)])
+
+
+def cost(view: DatasetView) -> Section | None:
+    table = view.results.runs.group_by(view.axes, maintain_order=True).agg(
+        runs=pl.col("seconds").count(),
+        **{
+            "seconds per run": pl.col("seconds").mean(),
+            "minutes in all": pl.col("seconds").sum() / 60,
+        },
+    )
+    text = "Time on one worker, without embedding and search. Runs that were stacked share theirs."
+    return Section("Cost", text, [Table("cost", table)])
+
+
+def _mean_by_epoch(results: Results, loss: str) -> Line:
+    epochs = pl.int_ranges(1, pl.col(loss).list.len() + 1).alias("epoch")
+    points = (
+        results.curves.drop_nulls(loss).select(epochs, loss).explode("epoch", loss).drop_nulls()
+    )
+    means = points.group_by("epoch").mean().sort("epoch")
+    return means["epoch"].to_list(), means[loss].to_list()

@@ -1,0 +1,77 @@
+"""Each figure as SVG and PDF, and each table as CSV and LaTeX, beside the report."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from milbench.cohort.tables import write_csv
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# Lists what was written, so that a later report removes our files and never a user's.
+LEDGER = ".written"
+FOLDERS = ("figures", "tables")
+LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "*": "{*}",
+    "±": r"$\pm$",
+    "−": "$-$",
+    "·": r"$\cdot$",
+    "×": r"$\times$",
+    "\n": " ",
+}
+
+
+def remove_exports(root: Path) -> None:
+    for ledger in (root / folder / LEDGER for folder in FOLDERS):
+        if ledger.exists():
+            for name in ledger.read_text(encoding="utf-8").split():
+                ledger.with_name(Path(name).name).unlink(missing_ok=True)
+            ledger.unlink()
+
+
+def export_figure(root: Path, name: str, figure: "Figure") -> list[Path]:
+    paths = [_claim(root / "figures", name, suffix) for suffix in ("svg", "pdf")]
+    figure.savefig(paths[0], metadata={"Date": None})
+    figure.set_layout_engine("none")  # it is laid out now, which is half the work
+    figure.savefig(paths[1], metadata={"CreationDate": None})
+    return paths
+
+
+def export_table(root: Path, name: str, shown: pl.DataFrame, data: pl.DataFrame) -> list[Path]:
+    paths = [_claim(root / "tables", name, suffix) for suffix in ("csv", "tex")]
+    write_csv(data, paths[0])
+    paths[1].write_text(latex(shown), encoding="utf-8")
+    return paths
+
+
+def latex(table: pl.DataFrame) -> str:
+    """A tabular in the style of the booktabs package."""
+    escapes = str.maketrans(LATEX)
+    head, *body = (
+        " & ".join(str("" if cell is None else cell).translate(escapes) for cell in row) + r" \\"
+        for row in (table.columns, *table.rows())
+    )
+    opening = [rf"\begin{{tabular}}{{{'l' * table.width}}}", r"\toprule", head, r"\midrule"]
+    return "\n".join([*opening, *body, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def _claim(folder: Path, name: str, suffix: str) -> Path:
+    folder.mkdir(exist_ok=True)
+    stem = re.sub(r"[^\w-]+", "-", name, flags=re.ASCII)[-120:].strip("-")
+    path, copies = folder / f"{stem}.{suffix}", 1
+    while path.exists():
+        path = folder / f"{stem}-{(copies := copies + 1)}.{suffix}"
+    with (folder / LEDGER).open("a", encoding="utf-8") as ledger:
+        ledger.write(f"{path.name}\n")
+    return path

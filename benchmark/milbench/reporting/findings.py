@@ -1,0 +1,64 @@
+"""The sentences that open the report."""
+
+import polars as pl
+
+from milbench.analysis.summary import SIGNIFICANCE, changed_entries
+from milbench.analysis.variance import detectable_difference
+from milbench.errors import count, some
+from milbench.reporting.dataset import DatasetView
+from milbench.reporting.text import interval, number
+from milbench.training.classification import lower_is_better
+
+
+def findings(view: DatasetView) -> list[str]:
+    ranked = view.ranking.drop_nulls("mean")
+    if ranked.is_empty():
+        reasons = some(view.results.runs["reason"].drop_nulls().unique(maintain_order=True), 2)
+        return [f"No run has a defined {view.metric_title}: {reasons}"]
+    best, others = ranked.row(0, named=True), ranked[1:]
+    spread = "" if best["ci_low"] is None else f"95% interval {interval(best)}, "
+    score = f"{view.metric_title} of {number(best['mean'])} ({spread}{count(best['n'], 'run')})"
+    sentences = [f"{best['name']} has {'a' if others.is_empty() else 'the best'} mean {score}."]
+    if not others.is_empty():
+        sentences += [_rivals(others), *_effects(view)]
+    undefined = view.results.runs.filter(pl.col(view.metric).is_null(), status="ok")
+    if not undefined.is_empty():
+        sentences.append(
+            f"{view.metric_title} is undefined in {count(len(undefined), 'run')}, which no mean "
+            "includes, because a test part lacks a class "
+            f"({some(undefined['split'].unique().sort(), 5)})."
+        )
+    return sentences
+
+
+def _rivals(others: pl.DataFrame) -> str:
+    close = others.filter(~pl.col("behind"))["name"]
+    if close.is_empty():
+        return "It is clearly ahead of every other configuration."
+    if len(close) == len(others) > 1:
+        return f"None of the other {len(others)} configurations can be told apart from it."
+    behind = len(others) - len(close)
+    rest = f" Clearly behind it: {count(behind, 'configuration')}." if behind else ""
+    return f"It cannot be told apart from {some(close, 5, '; ')}.{rest}"
+
+
+def _effects(view: DatasetView) -> list[str]:
+    tests = view.comparisons
+    if tests.is_empty():
+        return []
+    clear = tests.filter(pl.col("p_holm") < SIGNIFICANCE).with_columns(*changed_entries())
+    gained = (pl.col("difference") > 0) != lower_is_better(view.metric)
+    verb = pl.when(gained).then(pl.lit("beats")).otherwise(pl.lit("loses to"))
+    kinds = clear.group_by("entry", verb.alias("verb"), "baseline", maintain_order=True).len()
+    said = [f"{a} {does} {b} in {count(n, 'setting')}" for a, does, b, n in kinds.rows()]
+    total = count(len(tests), "paired comparison")
+    sentences = [
+        f"Of {total} with a baseline, {len(clear) or 'none'} can be told from chance"
+        + (f": {some(said, 5, '; ')}." if said else ".")
+    ]
+    if smallest := detectable_difference(tests):
+        sentences.append(
+            f"A true difference below about {smallest:.3f} could well go unnoticed in a study of "
+            "this size, even before correcting for the number of comparisons."
+        )
+    return sentences

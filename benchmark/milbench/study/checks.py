@@ -1,0 +1,53 @@
+"""Checks of a study that span its sections."""
+
+import os
+
+from milbench.cohort.cohort import Cohort
+from milbench.cohort.splits import FromFile, Parts
+from milbench.errors import Problems, Refusal, some, suggest
+from milbench.study.schema import Study
+from milbench.training.classification import BY_PATIENT, metric_names
+
+
+def check_output(study: Study) -> None:
+    output, root = study.output, study.output.root
+    nearest = next(folder for folder in (root, *root.parents) if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise Refusal(f"cannot write to {nearest}. Choose another `output`.")
+    # The output's tables have ordinary names, such as slides.csv, that a user's own could share.
+    taken = [path.name for path in (*output.tables, output.manifest) if path.exists()]
+    if taken and not output.store.is_dir():
+        raise Refusal(f"{root} holds {some(taken)}, which would be overwritten. Choose another.")
+    inputs = [dataset.labels for dataset in study.datasets.values()]
+    inputs += [study.splits.path] if isinstance(study.splits, FromFile) else []
+    for path in inputs:
+        if path.resolve() in output.tables:
+            raise Refusal(f"{path} is an input, and would be overwritten. Copy it somewhere else.")
+
+
+def check_validation(study: Study, splits: list[Parts], problems: Problems) -> None:
+    if all("val" in parts.values() for parts in splits):
+        return
+    remedy = "needs a validation part. Set `splits: {validation: 0.2}`, or remove it."
+    if patient := [model.label for model in study.models if model.value.training.patience]:
+        problems.add(f"`patience` (of {some(patient)}) {remedy}")
+    if study.search.has_ranges:
+        problems.add(f"`search` {remedy}")
+
+
+def check_analysis(study: Study, cohorts: dict[str, Cohort], problems: Problems) -> None:
+    metric = study.analysis.metric
+    for name, cohort in cohorts.items():
+        valid = metric_names(cohort.classes)
+        if metric.removeprefix(BY_PATIENT) not in valid:
+            problems.add(
+                f"analysis.metric: {name} has no metric '{metric}'. {suggest(metric, valid)}"
+            )
+        pairs = cohort.slides.select("patient_id", "label").unique()
+        if metric.startswith(BY_PATIENT) and pairs["patient_id"].is_duplicated().any():
+            problems.add(f"analysis.metric: patients of {name} have several labels. Count slides.")
+    for axis, label in study.analysis.baselines.items():
+        labels = [entry.label for entry in getattr(study, f"{axis}s")]
+        if label not in labels:
+            hint = suggest(label, labels) if labels else "The study has none to choose from."
+            problems.add(f"analysis.baseline_{axis}: no {axis} goes by '{label}'. {hint}")

@@ -1,0 +1,103 @@
+"""Synthetic results, for testing the statistics and the report without training anything."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from milbench.analysis.results import SLIDE_COLUMNS, Results
+from milbench.pipeline.results import IMPORTANCE, TRIALS
+from milbench.training.classification import Scored
+
+
+def results_of(
+    skills,
+    splits=5,
+    seeds=1,
+    patients=20,
+    copies=1,
+    dataset="d",
+    classes=("a", "b"),
+    shared_noise=False,
+):
+    """`skills` maps (model, augmentation) to how far its logits lean to the right class."""
+    labels = (np.arange(patients) % len(classes)).repeat(copies)
+    cohort = pl.DataFrame({"patient_id": [f"p{n}" for n in np.arange(patients).repeat(copies)]})
+    cohort = cohort.with_columns(
+        dataset=pl.lit(dataset),
+        slide_id=pl.format("s{}", pl.int_range(pl.len())),
+        label=np.array(classes)[labels],
+        site=pl.format("site {}", pl.int_range(pl.len()) % 3),
+    )
+    positive, runs, predictions = (1 if len(classes) == 2 else None), [], []
+    for number, ((model, augmentation), skill) in enumerate(skills.items()):
+        for split, seed in np.ndindex(splits, seeds):
+            rng = np.random.default_rng([0 if shared_noise else number, split, seed])
+            noise = rng.normal(size=(patients, len(classes))).repeat(copies, 0)
+            odds = np.exp(noise + skill * np.eye(len(classes))[labels])
+            p, run_id = (
+                odds / odds.sum(1, keepdims=True),
+                f"{dataset} {number} {split} {seed} {skill}",
+            )
+            runs.append(
+                {
+                    "run_id": run_id,
+                    "dataset": dataset,
+                    "encoder": "e",
+                    "stain": "none",
+                    "model": model,
+                }
+                | {"augmentation": augmentation, "split": str(split), "seed": seed, "status": "ok"}
+                | {"n_train": 80, "n_val": 0, "n_test": 20, "seconds": 1.0, "reason": ""}
+                | Scored(labels, p, classes, positive).metrics()
+            )
+            columns = {f"p_{name}": p[:, c] for c, name in enumerate(classes)}
+            called = np.array(classes)[p.argmax(1)]
+            predictions.append(
+                cohort.drop("dataset", "site").with_columns(
+                    run_id=pl.lit(run_id), prediction=called, **columns
+                )
+            )
+    runs = pl.DataFrame(runs)
+    slides = [
+        row
+        | {
+            "encoder": "e",
+            "stain": "none",
+            "status": "ok",
+            "tiles": 9,
+            "features": dataset + row["slide_id"],
+        }
+        for row in cohort.rows(named=True)
+    ]
+    return Results(
+        name="made up",
+        datasets=pl.DataFrame(
+            [
+                {
+                    "dataset": dataset,
+                    "classes": list(classes),
+                    "positive": positive,
+                    "external_for": None,
+                }
+            ]
+        ),
+        cohort=cohort,
+        splits=cohort.select("dataset", "slide_id", split=splits),
+        slides=pl.DataFrame(slides, SLIDE_COLUMNS),
+        runs=runs,
+        predictions=pl.concat(predictions),
+        curves=runs.select("run_id", train_loss=[0.7, 0.4, 0.3], val_loss=[0.7, 0.5, 0.6]),
+        trials=pl.DataFrame(schema=TRIALS),
+        importance=pl.DataFrame(schema=IMPORTANCE),
+        settings={"seed": "0"},
+    )
+
+
+def with_scores(scores):
+    """`scores` maps (model, augmentation) to its AUCs: a list, per split, of a list, per seed."""
+    values = np.array(list(scores.values()), dtype=float)
+    results = results_of(dict.fromkeys(scores, 1.0), *values.shape[1:])
+    return replace(
+        results, runs=results.runs.with_columns(auc=pl.Series(values.ravel(), nan_to_null=True))
+    )
