@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from milbench.analysis.results import SLIDE_COLUMNS, Results
-from milbench.pipeline.results import IMPORTANCE, TRIALS
+from milbench.pipeline.results import DISTANCES, IMPORTANCE, TRIALS
 from milbench.training.classification import Scored
 
 
@@ -66,7 +66,7 @@ def results_of(
             "stain": "none",
             "status": "ok",
             "tiles": 9,
-            "features": dataset + row["slide_id"],
+            "digest": dataset + row["slide_id"],
         }
         for row in cohort.rows(named=True)
     ]
@@ -79,6 +79,7 @@ def results_of(
                     "classes": list(classes),
                     "positive": positive,
                     "external_for": None,
+                    "subset_of": None,
                 }
             ]
         ),
@@ -90,6 +91,7 @@ def results_of(
         curves=runs.select("run_id", train_loss=[0.7, 0.4, 0.3], val_loss=[0.7, 0.5, 0.6]),
         trials=pl.DataFrame(schema=TRIALS),
         importance=pl.DataFrame(schema=IMPORTANCE),
+        distances=pl.DataFrame(schema=DISTANCES),
         settings={"seed": "0"},
     )
 

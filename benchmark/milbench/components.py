@@ -32,6 +32,9 @@ class Component(Generic[T]):
     def identity(self) -> list[object]:
         return [self.reference, self.options, self.source_digest]
 
+    def __repr__(self) -> str:
+        return f"{self.reference.partition(':')[2]}({self.options or ''})"
+
     def build(self, *arguments: object) -> T:
         return self.type(*arguments, **self.options)
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,9 @@ class OutputFolder:
     def run(self, key: str) -> Path:
         return self.store / "runs" / key
 
+    def colours(self, key: str) -> Path:
+        return self.store / "stains" / f"{key}.json"
+
     def search(self, key: str) -> Path:
         return self.store / "searches" / f"{key}.json"
 
@@ -66,9 +70,13 @@ class OutputFolder:
 
 
 def content_key(*parts: object) -> str:
-    """A hash of JSON-like values. A path stands for its file's contents, not for its name."""
-    text = json.dumps(parts, sort_keys=True, default=file_digest)
+    """A hash of plain values and components. A path stands for its file's contents."""
+    text = json.dumps(parts, sort_keys=True, default=_identity)
     return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+def _identity(value: Any) -> object:
+    return file_digest(value) if isinstance(value, Path) else value.identity
 
 
 @contextmanager

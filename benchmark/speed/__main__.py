@@ -12,6 +12,7 @@ from speed.measure import CORES, DEVICE, apart, print_rows
 # Each group's module, its function, and a library that a bare GPU machine may lack.
 GROUPS = {
     "reading": ("reading", "rows", "openslide"),
+    "stain": ("stain", "rows", "cv2"),
     "embedding": ("embedding", "rows", "timm"),
     "training": ("training", "rows", "torch"),
     "study": ("studies", "mixup_rows", "ray"),

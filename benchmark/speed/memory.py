@@ -45,9 +45,9 @@ def _slide_row(folder: Path, slide: Path, side: int) -> Row:
     spec.export(output.encoder(spec.key))
     started = time.perf_counter()
     with peak_memory(notes):
-        tiles = output.tiles(recipe.key(Tiler(output, SEAT)(TileJob(slide, None, recipe))))
+        tiles = recipe.key(Tiler(output, SEAT)(TileJob(slide, None, recipe)))
     with peak_memory(notes):
-        SlideEmbedder(output, spec, 256, SEAT)(EmbedJob(slide, tiles, output.features("slide")))
+        SlideEmbedder(output, spec, SEAT)(EmbedJob(slide, tiles, "slide", spec.key))
     count = len(store.map_features(output.features("slide"))[0])
     rate = {OURS: count / (time.perf_counter() - started)}
     notes = [f"{count:,} tiles", f"tiling {notes[0]}", f"embedding {notes[1]}"]

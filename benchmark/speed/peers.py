@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from speed.plain import to_256
 
-PEERS = ("fastslide", "torchmil", "lazyslide")
+PEERS = ("fastslide", "torchmil", "lazyslide", "torchstain")
 
 
 def installed(name: str) -> bool:

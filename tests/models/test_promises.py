@@ -8,6 +8,9 @@ from safetensors.torch import load, save
 from sklearn.metrics import roc_auc_score
 
 from helpers import grid_coords, new_run, planted_part
+from milbench.augment import Augmentation
+from milbench.augment.chain import Chain
+from milbench.augment.mixup import InterMixUp, IntraMixUp
 from milbench.components import built_in
 from milbench.models import Bag, Model
 from milbench.training.batches import Example, collate
@@ -19,6 +22,7 @@ VARIANTS = [(name, {}) for name in MODELS] + [
     ("dsmil", {"query": "linear", "instance_weight": 0.0}),
     ("dsmil", {"query": "linear", "value": "linear"}),
     ("max", {"pool": "instance"}),
+    ("clam_mb", {"subtyping": True, "instance_loss": "svm", "size": "big"}),
 ]
 
 
@@ -80,16 +84,50 @@ def test_saved_weights_give_the_same_output(build):
 @torch.no_grad()
 def test_order_matters_only_to_models_that_say_so(build):
     model = build(16, 3).eval()
-    bag, _ = collate([example(30)])
-    order = torch.randperm(30)
+    bag, _ = collate([example(90)])
+    order = torch.randperm(90)
     shuffled = model(Bag(bag.features[:, order], coords=bag.coords[:, order]))
     unchanged = torch.allclose(shuffled.scores, model(bag).scores[:, order], atol=1e-5, rtol=0)
     assert unchanged == ("order" not in model.needs)
 
 
 def test_learns_a_planted_signal(build):
-    small = sum(weight.numel() for weight in build(12, 2).parameters()) < 30_000
-    run = new_run(build, planted_part(40), epochs=8 if small else 4, lr=0.01 if small else 1e-3)
+    weights = sum(weight.numel() for weight in build(12, 2).parameters())
+    epochs, lr = (8, 0.01) if weights < 30_000 else (4, 1e-3) if weights < 500_000 else (2, 2e-4)
+    run = new_run(build, planted_part(40), epochs=epochs, lr=lr)
     train([run])
     test = planted_part(40, seed=1)
     assert roc_auc_score(test.targets[:, 1], run.predict(test.slides).probabilities[:, 1]) > 0.9
+
+
+AUGMENTATIONS = [kind for kind in built_in(Augmentation).values() if kind is not Chain] + [
+    partial(IntraMixUp, pairing="spatial"),
+    partial(InterMixUp, pairing="similar", pairs="any"),
+]
+
+
+@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+def test_trains_with_every_augmentation_that_the_plan_admits(model):
+    part = planted_part(3, tiles=(5, 40))
+    part.slides[0] = planted_part(1, tiles=(1, 2)).slides[0]
+    before = [slide.features.clone() for slide in part.slides]
+    for augmentation in (build() for build in AUGMENTATIONS):
+        if not model.needs & augmentation.destroys:
+            train([run := new_run(model, part, augmentation=augmentation, epochs=1, batch_size=3)])
+            assert run.failure is None
+            assert run.predict(part.slides[:1]).probabilities.isfinite().all()
+    assert all(map(torch.equal, before, (slide.features for slide in part.slides)))
+
+
+@pytest.mark.parametrize("tiles", [40, 255])
+def test_gradients_in_float32_match_those_in_float64(build, tiles):
+    """The two run on different kernels, and so check each other."""
+    model, (bag, target) = build(16, 3).eval(), collate([example(tiles)])
+    found = []
+    for dtype in (torch.float32, torch.float64):
+        model.to(dtype).zero_grad()
+        model.loss(model(bag._replace(features=bag.features.to(dtype))), target).backward()
+        found.append(
+            [w.grad.to(torch.float32, copy=True) for w in model.parameters() if w.grad is not None]
+        )
+    torch.testing.assert_close(*found, atol=5e-4, rtol=1e-2)

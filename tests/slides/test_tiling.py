@@ -1,18 +1,19 @@
+import cv2
 import numpy as np
 import pytest
 
 from milbench.errors import SlideError
 from milbench.slides.reader import Slide
-from milbench.slides.synthetic import write_slide
+from milbench.slides.synthetic import paint_slide, write_slide
 from milbench.slides.tiling import Tiling, place_tiles
 
 PINK, PALE, GLASS, YELLOWED = (200, 110, 170), (232, 212, 232), (240, 240, 240), (240, 236, 216)
 
 
-def tiles_of(folder, mpp=0.5, tissue=PINK, glass=GLASS, seed=0, **tiling):
+def tiles_of(folder, mpp=0.5, stain=PINK, glass=GLASS, seed=0, **tiling):
     """The tiles of a slide whose tissue spans 256-640 µm across and 128-384 µm down."""
     image = np.full((round(600 / mpp), round(800 / mpp), 3), glass, np.uint8)
-    image[round(128 / mpp) : round(384 / mpp), round(256 / mpp) : round(640 / mpp)] = tissue
+    image[round(128 / mpp) : round(384 / mpp), round(256 / mpp) : round(640 / mpp)] = stain
     write_slide(folder / "a.svs", image, mpp)
     with Slide(folder / "a.svs") as slide:
         return place_tiles(slide, mpp, Tiling(**tiling), [seed])
@@ -31,12 +32,12 @@ def test_the_same_microns_are_tiled_at_any_scan_resolution(tmp_path, mpp, tissue
 
 @pytest.mark.parametrize("colour", [PINK, PALE])
 def test_tissue_that_fills_the_frame_is_kept(tmp_path, colour):
-    assert len(tiles_of(tmp_path, tissue=colour, glass=colour).coords) == 6 * 4
+    assert len(tiles_of(tmp_path, stain=colour, glass=colour).coords) == 6 * 4
 
 
 def test_bare_glass_has_no_tiles_unless_all_are_asked_for(tmp_path):
-    assert len(tiles_of(tmp_path, tissue=GLASS).coords) == 0
-    assert len(tiles_of(tmp_path, tissue=GLASS, min_tissue=0).coords) == 6 * 4
+    assert len(tiles_of(tmp_path, stain=GLASS).coords) == 0
+    assert len(tiles_of(tmp_path, stain=GLASS, min_tissue=0).coords) == 6 * 4
 
 
 def test_random_tiles_are_distinct_seeded_and_on_tissue(tmp_path):
@@ -57,3 +58,21 @@ def test_a_near_miss_is_not_resampled_and_a_coarse_scan_only_on_request():
     assert Tiling(coarser_slides="upsample").footprint(1.0) == 128
     with pytest.raises(SlideError, match="coarser"):
         Tiling().footprint(1.0)
+
+
+@pytest.mark.parametrize("threshold", [None, 200])
+def test_the_green_channel_finds_the_same_tissue(tmp_path, threshold):
+    found = tiles_of(tmp_path, tissue="green", green_threshold=threshold, min_tissue=0.75)
+    assert np.array_equal(found.coords, tiles_of(tmp_path).coords)
+    assert not len(tiles_of(tmp_path, tissue="green", green_threshold=100).coords)
+
+
+@pytest.mark.parametrize("random", [None, 30])
+def test_the_entropy_filter_drops_blur(tmp_path, random):
+    image = paint_slide(3200, 0.5, True, np.random.default_rng(0))[1088:2112, 832:2368].copy()
+    image[:, 768:] = cv2.GaussianBlur(image[:, 768:], (0, 0), 60)
+    write_slide(tmp_path / "a.svs", image, 0.5)
+    with Slide(tmp_path / "a.svs") as slide:
+        coords = place_tiles(slide, 0.5, Tiling(min_entropy=5.5, random=random)).coords
+    assert coords[:, 0].max() < 768
+    assert len(coords) >= (random or 12)

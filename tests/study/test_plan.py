@@ -74,6 +74,24 @@ def test_every_problem_is_named_at_once_and_nothing_is_written(folder):
         ({"search": {"training": {"lr": {"low": 0, "high": 1}}}}, "should be greater than 0"),
         ({"search": {"training": {"lr": 0.1}}}, "write a range as"),
         ({"search": {"models": {"mean": {"width": [1]}}}}, "unknown key 'width'"),
+        ({"stains": ["none", "macenko"]}, "cannot be normalised"),
+        ({"stains": [{"name": "macenko", "reference": "he.png"}]}, "fixed, training or an image"),
+        (
+            {"augmentations": [{"name": "chain", "steps": ["noise", "blur"]}]},
+            "unknown augmentation 'blur'",
+        ),
+        (
+            {
+                "augmentations": [
+                    {
+                        "name": "chain",
+                        "steps": ["psemix", {"name": "intra_mixup", "pairing": "spatial"}],
+                    }
+                ]
+            },
+            "step 2 needs the tiles' coordinates",
+        ),
+        ({"datasets": {"a": {"of": "b"}}}, "'b' must be a dataset that is trained on"),
         ({"output": "labels.csv/out"}, "cannot write"),
     ],
 )
@@ -134,9 +152,7 @@ def test_entries_go_by_alias_or_name_with_options_only_where_they_clash(folder):
 )
 def test_what_cannot_work_is_left_out_with_the_reason(folder, need, kept, reason):
     (folder / "own.py").write_text(POSITIONAL.format(need=need))
-    study = write_study(
-        folder, models=["mean", "own:Positional"], augmentations=["none", "intra_mixup"]
-    )
+    study = write_study(folder, models=["mean", "own:Positional"], augmentations=["none", "remix"])
     plan = make_plan(study)
     assert len(plan.configurations) == kept
     assert reason in plan.notices[0]

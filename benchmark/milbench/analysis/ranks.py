@@ -61,7 +61,7 @@ def _independent_datasets(analysis: Analysis) -> list[str]:
     results = analysis.results
     chosen, seen = [], set[object]()
     for name in results.datasets.filter(pl.col("external_for").is_null())["dataset"]:
-        own = set(results.slides.filter(dataset=name)["features"].drop_nulls())
+        own = set(results.slides.filter(dataset=name)["digest"].drop_nulls())
         if not own & seen:
             chosen.append(name)
             seen |= own

@@ -18,7 +18,7 @@ SLIDE_COLUMNS = {
     **dict.fromkeys(("dataset", "slide_id", "encoder", "stain", "status", "reason"), pl.String),
     "mpp": pl.Float64,
     "tiles": pl.Int64,
-    "features": pl.String,
+    **dict.fromkeys(("features", "split", "digest"), pl.String),
 }
 
 
@@ -28,7 +28,7 @@ class Results:
 
     name: str
     datasets: pl.DataFrame
-    """classes, positive (an index), external_for"""
+    """classes, positive (an index), external_for, subset_of"""
     cohort: pl.DataFrame
     """slide_id, patient_id, label, site"""
     splits: pl.DataFrame
@@ -41,6 +41,8 @@ class Results:
     """A row per trial of each search."""
     importance: pl.DataFrame
     """A row per option of each search."""
+    distances: pl.DataFrame
+    """A row per feature set and group of tile pairs."""
     primary: str = "auc"
     baselines: dict[str, str] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)

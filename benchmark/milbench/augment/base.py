@@ -2,6 +2,7 @@
 
 from typing import ClassVar, NamedTuple, Protocol
 
+import numpy as np
 from torch import Tensor
 
 from milbench.augment.draws import Draws
@@ -16,8 +17,12 @@ class Sample(NamedTuple):
     """(C,), a soft label"""
     coords: Tensor | None = None
     """(N, 2)"""
+    source: int | None = None
+    """Which stored training bag this is, for as long as nothing has changed it."""
 
-    def take(self, rows: Tensor) -> "Sample":
+    def thinned(self, count: int, draws: Draws) -> "Sample":
+        """That many of its tiles, in their order."""
+        rows = draws.subset(len(self.features), count).sort().values.to(self.features.device)
         coords = None if self.coords is None else self.coords[rows]
         return Sample(self.features.index_select(0, rows), self.target, coords)
 
@@ -28,6 +33,9 @@ class TrainingBags(Protocol):
     @property
     def targets(self) -> Tensor: ...
 
+    def spread(self) -> Tensor:
+        """Each feature's standard deviation over all tiles."""
+
     def __len__(self) -> int: ...
 
     def __getitem__(self, index: int) -> Sample: ...
@@ -37,9 +45,9 @@ class Augmentation:
     """Built anew for each run, as `Augmentation(**options)`."""
 
     name: ClassVar[str]
-    needs: ClassVar[frozenset[str]] = frozenset()
+    needs: frozenset[str] = frozenset()
     """Of "coordinates" and "order"."""
-    destroys: ClassVar[frozenset[str]] = frozenset()
+    destroys: frozenset[str] = frozenset()
     """Which of these its output no longer has."""
 
     def fit(self, bags: TrainingBags) -> None:
@@ -47,6 +55,22 @@ class Augmentation:
 
     def __call__(self, sample: Sample, draws: Draws) -> Sample:
         raise NotImplementedError
+
+
+class WithPartners(Augmentation):
+    """An augmentation that draws on other training bags."""
+
+    def fit(self, bags: TrainingBags) -> None:
+        self._bags = bags
+        classes = bags.targets.argmax(1).cpu().numpy()
+        self._of_class = {int(c): np.flatnonzero(classes == c) for c in np.unique(classes)}
+
+    def partner(self, draws: Draws, like: Sample | None = None) -> Sample:
+        """Any training bag, or one of the same class as `like`."""
+        if like is None:
+            return self._bags[int(draws.rng.integers(len(self._bags)))]
+        candidates = self._of_class[int(like.target.argmax())]
+        return self._bags[int(candidates[draws.rng.integers(len(candidates))])]
 
 
 class Unchanged(Augmentation):

@@ -15,9 +15,10 @@ class Draws:
         self.rng = np.random.Generator(np.random.SFC64(seed))
         self.device = device
 
-    def indices(self, below: int, count: int) -> Tensor:
+    def indices(self, below: int, count: int, ordered: bool = False) -> Tensor:
         """Row numbers, with replacement."""
-        return self._on_device(self.rng.integers(below, size=count))
+        rows = self.rng.integers(below, size=count)
+        return self._on_device(np.sort(rows) if ordered else rows)
 
     def subset(self, below: int, count: int) -> Tensor:
         """Row numbers in random order, without replacement."""
@@ -26,14 +27,17 @@ class Draws:
     def uniform(self, *shape: int) -> Tensor:
         """Uniform in [0, 1)."""
         if self.device != "cpu":
-            return torch.rand(shape, generator=self._on_card, device=self.device)
+            return torch.rand(shape, generator=self._generator, device=self.device)
         # Sixteen bits are plenty for a weight, and four of them come from each raw draw.
         size = math.prod(shape)
         bits = self.rng.bit_generator.random_raw(-(-size // 4)).view(np.uint16)[:size]
         return torch.from_numpy(bits).view(shape).float().mul_(2.0**-16)
 
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self._generator, device=self.device)
+
     @cached_property
-    def _on_card(self) -> torch.Generator:
+    def _generator(self) -> torch.Generator:
         return torch.Generator(self.device).manual_seed(int(self.rng.integers(2**63)))
 
     def _on_device(self, values: np.ndarray) -> Tensor:

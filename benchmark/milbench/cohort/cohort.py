@@ -27,6 +27,8 @@ class Cohort:
     left_out: frozenset[str]
     """Slides that the table lists without a label or a file."""
     notices: list[str]
+    column: Callable[[str], dict[str, str]] = lambda _: {}
+    """Each slide's cell in any column of the label table."""
 
     def named(self) -> pl.DataFrame:
         """`slides`, with each label as its class's name."""
@@ -44,7 +46,7 @@ def load_cohort(dataset: Dataset, training: Cohort | None = None) -> Cohort:
         assert folder is not None
         on_disk = files.files_by_id(folder, suffixes)
     with problems.gather():
-        listed = _read_rows(dataset, problems, notices)
+        table, listed = _read_rows(dataset, problems, notices)
         rows = _labelled(listed, dataset.labels.name, problems, notices)
     problems.refuse_if_any()
 
@@ -66,10 +68,18 @@ def load_cohort(dataset: Dataset, training: Cohort | None = None) -> Cohort:
     )
     paths = {name: on_disk[name][0] for name in slides["slide_id"]}
     left_out = frozenset(listed["slide_id"]) - paths.keys()
-    return Cohort(slides, paths, list(names.values()), positive, left_out, notices)
+
+    def column(name: str) -> dict[str, str]:
+        return dict(
+            rows.join(table.select(cell=table.require([name])), "row")["slide_id", "cell"].rows()
+        )
+
+    return Cohort(slides, paths, list(names.values()), positive, left_out, notices, column)
 
 
-def _read_rows(dataset: Dataset, problems: Problems, notices: list[str]) -> pl.DataFrame:
+def _read_rows(
+    dataset: Dataset, problems: Problems, notices: list[str]
+) -> tuple[Table, pl.DataFrame]:
     named = dataset.columns
     slide_names = [named.slide] if named.slide else SLIDE_COLUMNS
     table = read_table(dataset.labels, slide_names, "Name yours with `columns: {slide: ...}`. ")
@@ -89,14 +99,20 @@ def _read_rows(dataset: Dataset, problems: Problems, notices: list[str]) -> pl.D
     rows = rows.filter(pl.col("slide_id") != "").with_columns(
         slide_id=_mapped("slide_id", files.slide_id), folded=_mapped("label", fold_label)
     )
-    if patient is not None:
+    return table, _with_patients(rows, patient is not None, named.patient is None, notices)
+
+
+def _with_patients(
+    rows: pl.DataFrame, has_column: bool, unasked: bool, notices: list[str]
+) -> pl.DataFrame:
+    if has_column:
         # `p01` and `P01` are one patient: two would be a leak.
         one_spelling = pl.col("patient_id").min().over(_mapped("patient_id", fold_label))
         return rows.with_columns(one_spelling)
-    if named.patient is None and rows["slide_id"].str.contains(TCGA_PATIENT).all():
+    if unasked and rows["slide_id"].str.contains(TCGA_PATIENT).all():
         notices.append("There is no patient column, so patients are read from the TCGA barcodes.")
         return rows.with_columns(patient_id=pl.col("slide_id").str.extract(TCGA_PATIENT))
-    if named.patient is None:
+    if unasked:
         notices.append(
             "There is NO PATIENT COLUMN, so each slide counts as its own patient. If a patient has "
             "several slides, scores will be too high: name it with `columns: {patient: ...}`."

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from milbench.errors import Refusal
 from milbench.options import Option
@@ -18,6 +18,8 @@ PATIENT_COLUMNS = (
     *("case_no", "case_submitter_id", "submitter_id"),
 )
 LABEL_COLUMNS = ("label", "labels", "class", "target")
+
+Stains = Annotated[list[str] | None, Option("which of the study's `stains` apply; by default all")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +41,8 @@ class Dataset:
     mpp: Annotated[
         float | None, Option("µm/px of slides that state no resolution", ge=0.05, le=20)
     ] = None
+    tiling: Annotated[Any, Option("what differs from the study's `tiling`")] = None
+    stains: Stains = None
     external_for: Annotated[
         str | None, Option("never train on this dataset; test the named one's models on it")
     ] = None
@@ -46,7 +50,7 @@ class Dataset:
     def __post_init__(self) -> None:
         if (self.slides is None) == (self.features is None):
             raise Refusal("give either `slides` or `features`.")
-        if self.features is not None and self.mpp is not None:
-            raise Refusal("`mpp` has no effect on ready-made features. Remove it.")
-        if self.external_for and self.positive:
-            raise Refusal("an external set takes `positive` from its training set. Remove it.")
+        if self.features is not None and (self.mpp or self.tiling or self.stains):
+            raise Refusal("`mpp`, `tiling` and `stains` have no effect on ready-made features.")
+        if self.external_for and (self.positive or self.stains):
+            raise Refusal("an external set takes `positive` and `stains` from its training set.")

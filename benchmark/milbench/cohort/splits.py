@@ -91,7 +91,6 @@ SCHEMES: dict[str, type[Scheme]] = {"kfold": KFold, "holdout": Holdout, "file": 
 def make_splits(scheme: Scheme, name: str, cohort: Cohort, seed: int) -> dict[str, Parts]:
     """Checked splits, which depend on the seed and the cohort but not on the order of rows."""
     splits = {}
-    problems = Problems()
     for split, parts in scheme.divide(name, cohort, seed):
         if scheme.validation and "val" not in parts.values():
             training = [slide for slide, part in parts.items() if part == "train"]
@@ -99,11 +98,17 @@ def make_splits(scheme: Scheme, name: str, cohort: Cohort, seed: int) -> dict[st
             chosen = _set_aside(slides, scheme.validation, f"{seed} validation {split}")
             parts |= _parts(slides, chosen, "val")
         splits[split] = parts
+    check_splits(splits, cohort, wants_validation=scheme.validation > 0)
+    return splits
+
+
+def check_splits(splits: dict[str, Parts], cohort: Cohort, wants_validation: bool) -> None:
+    problems = Problems()
+    for split, parts in splits.items():
         if len(problems.found) < 5:
             with problems.gather(f"split {split}"):
-                _check(parts, cohort, wants_validation=scheme.validation > 0)
+                _check(parts, cohort, wants_validation)
     problems.refuse_if_any()
-    return splits
 
 
 def _check(parts: Parts, cohort: Cohort, wants_validation: bool) -> None:
@@ -153,7 +158,7 @@ def _deal_sites(slides: pl.DataFrame, folds: int, salt: str) -> list[set[str]]:
     totals = np.bincount(slides["label"])
     filled = np.zeros((folds, len(totals)))
     patients: list[set[str]] = [set() for _ in range(folds)]
-    for site in sorted(sites, key=lambda s: (-len(sites[s]) * (128 + _hash(salt, s)[0]), s)):
+    for site in sorted(sites, key=lambda s: (-len(sites[s]) * (128 + shuffle_key(salt, s)[0]), s)):
         shares = np.bincount(sites[site]["label"], minlength=len(totals)) / totals
         fold = np.argmin(filled @ shares)
         filled[fold] += shares
@@ -161,7 +166,7 @@ def _deal_sites(slides: pl.DataFrame, folds: int, salt: str) -> list[set[str]]:
     return patients
 
 
-def _hash(salt: str, name: str) -> bytes:
+def shuffle_key(salt: str, name: str) -> bytes:
     return hashlib.sha256(f"{salt} {name}".encode()).digest()
 
 
@@ -184,4 +189,6 @@ def _shuffled_strata(slides: pl.DataFrame, salt: str) -> list[list[str]]:
     strata = defaultdict(list)
     for patient, label in dict(rarest_last).items():
         strata[label].append(patient)
-    return [sorted(strata[label], key=lambda name: _hash(salt, name)) for label in sorted(strata)]
+    return [
+        sorted(strata[label], key=lambda name: shuffle_key(salt, name)) for label in sorted(strata)
+    ]

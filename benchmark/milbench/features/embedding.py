@@ -15,6 +15,8 @@ from milbench.features.encoder import Encoder
 
 ReadTile = Callable[[int, int, np.ndarray], None]
 """Fills an RGB array with the tile whose corner is (x, y)."""
+Adjust = Callable[[np.ndarray], None]
+"""Changes a batch of tiles in place, as stain normalisation does."""
 
 # A CPU is fastest while a batch's activations stay in its cache.
 CPU_BATCH, GPU_BATCH = 4, 128
@@ -52,9 +54,11 @@ class Embedder:
     def precision(self) -> str:
         return str(self._half.dtype if self._half else torch.float32).removeprefix("torch.")
 
-    def embed(self, read: ReadTile, coords: np.ndarray) -> Iterator[np.ndarray]:
+    def embed(
+        self, read: ReadTile, coords: np.ndarray, adjust: Adjust | None = None
+    ) -> Iterator[np.ndarray]:
         """Features in the order of `coords`, a batch at a time, so that memory stays level."""
-        for tiles in self._batches(read, coords):
+        for tiles in self._batches(read, coords, adjust):
             yield self._encode_within_memory(tiles)
 
     def _encode_within_memory(self, tiles: Tensor) -> np.ndarray:
@@ -86,7 +90,9 @@ class Embedder:
             memory_format=torch.channels_last
         )
 
-    def _batches(self, read: ReadTile, coords: np.ndarray) -> Iterator[Tensor]:
+    def _batches(
+        self, read: ReadTile, coords: np.ndarray, adjust: Adjust | None
+    ) -> Iterator[Tensor]:
         step = self.batch_size
 
         def read_batch(corners: np.ndarray) -> Tensor:
@@ -94,6 +100,8 @@ class Embedder:
             tiles = torch.empty(shape, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
             for (x, y), tile in zip(corners.tolist(), tiles.numpy(), strict=True):
                 read(x, y, tile)
+            if adjust is not None:
+                adjust(tiles.numpy())
             return tiles
 
         with ThreadPoolExecutor(self.readers) as pool:

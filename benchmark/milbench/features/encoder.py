@@ -34,6 +34,8 @@ class TimmEncoder(Encoder):
 
         super().__init__()
         self.mean, self.std, self.input_size = mean, std, input_size
+        if args.get("norm_layer") == "instancenorm":  # DSMIL's choice, for which timm has no name
+            args = args | {"norm_layer": nn.InstanceNorm2d}
         self.backbone = timm.create_model(architecture, **{**args, "num_classes": 0})
 
     def forward(self, tiles: Tensor) -> Tensor:

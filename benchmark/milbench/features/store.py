@@ -1,7 +1,7 @@
 """Feature files: HDF5 in TRIDENT's shape, laid out so that they can be mapped."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import h5py
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from milbench.errors import SlideError
-from milbench.features.tile_files import create_h5, open_h5, write_coords
+from milbench.features.tile_files import create_h5, open_h5, read_tiles, write_coords
 from milbench.slides.tiling import Tiles
 from milbench.storage import atomic
 
@@ -49,6 +49,18 @@ def write_features(
             write_coords(file, place)
         elif place is not None:
             file["coords"] = place
+
+
+def write_subset(whole: Path, path: Path, count: int, seed: Sequence[int]) -> None:
+    """A feature file with that many of another's tiles, in their order."""
+    features, coords, _ = map_features(whole)
+    rows = np.sort(np.random.default_rng(seed).choice(len(features), count, replace=False))
+    place = None if coords is None else coords.numpy()[rows]
+    tiles = read_tiles(whole)
+    with open_h5(whole) as file:
+        notes = dict(file["features"].attrs)
+    geometry = replace(tiles, coords=tiles.coords[rows]) if tiles else place
+    write_features(path, [features.numpy()[rows]], count, geometry, notes)
 
 
 def read_header(path: Path) -> FeatureHeader | None:

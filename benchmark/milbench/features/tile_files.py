@@ -28,6 +28,12 @@ def read_tiles(path: Path) -> Tiles | None:
         return None
 
 
+def require_tiles(path: Path) -> Tiles:
+    if (tiles := read_tiles(path)) is None:
+        raise FileNotFoundError(f"this node cannot read {path}")
+    return tiles
+
+
 def write_coords(file: h5py.File, tiles: Tiles) -> None:
     file.create_dataset("coords", data=tiles.coords, dtype=np.int64).attrs.update(
         patch_size=tiles.size, patch_size_level0=tiles.footprint, mpp=tiles.mpp

@@ -15,6 +15,7 @@ from safetensors.torch import load_model, save_model
 from milbench.components import Component
 from milbench.errors import Refusal, describe, some, suggest
 from milbench.features.encoder import Encoder, TimmEncoder
+from milbench.features.simclr import SimCLR
 from milbench.options import Option
 from milbench.storage import Digests, atomic, content_key, file_digest
 
@@ -36,6 +37,7 @@ class TimmSettings:
     input_size: Annotated[
         int | None, Option("resize tiles to this; by default only if needed", ge=16, le=4096)
     ] = None
+    simclr: Annotated[SimCLR | None, Option("train it on tiles first, without labels")] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +59,8 @@ class EncoderSpec:
     key: str
     checkpoint: Path | None
     shortcuts: Shortcuts = field(default_factory=Shortcuts)
+    simclr: SimCLR | None = None
+    """If set, `key` is that of the weights that it starts from."""
 
     def from_source(self) -> Encoder:
         """Build it from the user's or the hub's weights. Refuses weights that do not fit."""
@@ -74,13 +78,17 @@ class EncoderSpec:
         return encoder.eval()
 
     def export(self, path: Path) -> None:
-        with atomic(path) as temporary:
-            save_model(self.from_source(), str(temporary))
+        save_encoder(self.from_source(), path)
 
     def from_export(self, path: Path) -> Encoder:
         encoder = self.component.build()
         load_model(encoder, path)
         return encoder.eval()
+
+
+def save_encoder(encoder: Encoder, path: Path) -> None:
+    with atomic(path) as temporary:
+        save_model(encoder, str(temporary))
 
 
 def own_encoder(component: Component[Encoder]) -> EncoderSpec:
@@ -97,10 +105,6 @@ def timm_encoder(name: str, settings: TimmSettings, digests: Digests) -> Encoder
     describe_source = _hub_recipe if name.startswith(HUB_PREFIXES) else _timm_recipe
     architecture, config, args = describe_source(name)
     args = args | settings.args
-    checkpoint = settings.weights or _download_weights(name, config)
-    if not checkpoint.is_file():
-        raise Refusal(f"the weights file {checkpoint} does not exist.")
-
     input_size = settings.input_size
     if config.get("fixed_input_size"):
         # Such a network is built for one size. Its weights' size is the default.
@@ -114,9 +118,17 @@ def timm_encoder(name: str, settings: TimmSettings, digests: Digests) -> Encoder
         "input_size": input_size,
     }
     component: Component[Encoder] = Component(f"{TimmEncoder.__module__}:TimmEncoder", options)
+    if settings.simclr and settings.simclr.start == "random":
+        if settings.weights:
+            raise Refusal("SimCLR starts from `weights` only with `start: pretrained`.")
+        return EncoderSpec(component, content_key(component.identity), None, simclr=settings.simclr)
+    checkpoint = settings.weights or _download_weights(name, config)
+    if not checkpoint.is_file():
+        raise Refusal(f"the weights file {checkpoint} does not exist.")
     stamp = digests.stamp(checkpoint)
     digests.remember(stamp, digest := digests.recall(stamp) or file_digest(checkpoint))
-    return EncoderSpec(component, content_key(component.identity, digest), checkpoint)
+    key = content_key(component.identity, digest)
+    return EncoderSpec(component, key, checkpoint, simclr=settings.simclr)
 
 
 def _timm_recipe(name: str) -> tuple[str, dict[str, Any], dict[str, Any]]:

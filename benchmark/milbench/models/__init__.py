@@ -1,5 +1,5 @@
 """MIL models: one file each, on shared blocks."""
 
-from milbench.models.base import Bag, Model, Output
+from milbench.models.base import Bag, BagByBag, Model, Output
 
-__all__ = ["Bag", "Model", "Output"]
+__all__ = ["Bag", "BagByBag", "Model", "Output"]

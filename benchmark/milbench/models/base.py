@@ -2,6 +2,7 @@
 
 from typing import ClassVar, NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -46,3 +47,21 @@ class Model(nn.Module):
     def probabilities(self, output: Output) -> Tensor:
         """(B, C), with rows that sum to 1."""
         return output.logits.softmax(-1)
+
+
+class BagByBag(Model):
+    """A model that is written for one unpadded bag, and takes a batch one bag at a time."""
+
+    def one_bag(self, features: Tensor) -> Output:
+        """From (1, N, D) features."""
+        raise NotImplementedError
+
+    def forward(self, bag: Bag) -> Output:
+        if bag.mask is None and len(bag.features) == 1:
+            return self.one_bag(bag.features)
+        shape = bag.features.shape[:2]
+        mask = bag.features.new_ones(shape, dtype=torch.bool) if bag.mask is None else bag.mask
+        outputs = [self.one_bag(x[real][None]) for x, real in zip(bag.features, mask, strict=True)]
+        logits, scores, extras = zip(*outputs, strict=True)
+        padded = bag.features.new_zeros(shape).masked_scatter(mask, torch.cat(scores, 1))
+        return Output(torch.cat(logits), padded, tuple(map(torch.cat, zip(*extras, strict=True))))

@@ -49,6 +49,30 @@ def for_predicted_class(tile_values: Tensor, logits: Tensor) -> Tensor:
     return tile_values.gather(2, predicted.expand(-1, tile_values.shape[1], 1)).squeeze(2)
 
 
+@torch.no_grad()
+def class_margins(head: nn.Module, tiles: Tensor, logits: Tensor) -> Tensor:
+    """How far a head, applied to each tile alone, favours its bag's predicted class."""
+    tile_logits = head(tiles)
+    return for_predicted_class(tile_logits - tile_logits.mean(-1, keepdim=True), logits)
+
+
+def pad_tokens(values: Tensor, taps: int) -> Tensor:
+    """Zeros around axis -2, for a convolution along it.
+
+    Do not leave this to the convolution: with padding of its own, oneDNN's long depthwise kernels
+    can get a wrong weight gradient (seen in torch 2.14, with 33 taps on 256 tokens).
+    """
+    return functional.pad(values, (0, 0, taps // 2, taps // 2))
+
+
+def xavier_normal(model: nn.Module) -> None:
+    for layer in model.modules():
+        if isinstance(layer, nn.Linear):
+            nn.init.xavier_normal_(layer.weight)
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
+
+
 def dropout(values: Tensor, noise: Tensor | None, rate: float) -> Tensor:
     """Dropout from the run's own noise, so that a run draws the same alone and in a stack."""
     return values if noise is None else values * ((noise >= rate) / (1 - rate))
@@ -74,3 +98,17 @@ class AttentionHead(nn.Module):
         hidden = self.tanh(content) * gate[0].sigmoid() if gate else self.tanh(content)
         attention = hide_padding(self.score(hidden), mask).squeeze(2).softmax(1)
         return (attention[..., None] * tile_logits).sum(1), attention
+
+
+class GatedAttention(nn.Module):
+    """Attention logits w_k·(tanh(V h) ⊙ σ(U h)) for several branches k, as (B, branches, N)."""
+
+    def __init__(self, width: int, hidden: int, branches: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.project = TileLinear(width, 2 * hidden)
+        self.tanh, self.dropout = TileTanh(), nn.Dropout(dropout)
+        self.score = nn.Linear(hidden, branches)
+
+    def forward(self, tiles: Tensor) -> Tensor:
+        content, gate = self.project(tiles).chunk(2, -1)
+        return self.score(self.dropout(self.tanh(content)) * self.dropout(gate.sigmoid())).mT

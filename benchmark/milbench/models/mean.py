@@ -1,8 +1,7 @@
-import torch
 from torch import nn
 
 from milbench.models.base import Bag, Model, Output
-from milbench.models.blocks import for_predicted_class
+from milbench.models.blocks import class_margins
 
 
 class MeanPool(Model):
@@ -25,7 +24,4 @@ class MeanPool(Model):
             shares = bag.mask / bag.mask.sum(1, keepdim=True)
             pooled = (shares[:, None].to(bag.features.dtype) @ bag.features).squeeze(1)
         logits = self.head(pooled)
-        with torch.no_grad():
-            tile_logits = self.head(bag.features)
-            margins = tile_logits - tile_logits.mean(-1, keepdim=True)
-        return Output(logits, for_predicted_class(margins, logits))
+        return Output(logits, class_margins(self.head, bag.features, logits))

@@ -8,18 +8,22 @@ import polars as pl
 
 from milbench.augment import Augmentation
 from milbench.components import built_in
+from milbench.features.simclr import SimCLR
 from milbench.features.weights import Shortcuts, TimmSettings
 from milbench.models import Model
 from milbench.options import Declared, declared_options
 from milbench.pipeline.outcome import Outcome
 from milbench.pipeline.terminal import Terminal
+from milbench.slides.stain import STAINS
 
 
 def catalogue(terminal: Terminal) -> Outcome:
     entries: list[tuple[str, str, list[type]]] = [
         *(("model", name, [kind]) for name, kind in built_in(Model).items()),
         *(("augmentation", name, [kind]) for name, kind in built_in(Augmentation).items()),
+        *(("stain", name, [kind]) for name, kind in STAINS.items()),
         ("encoder", "any timm name", [TimmSettings, Shortcuts]),
+        ("encoder", "simclr", [SimCLR]),
     ]
     rows: list[dict[str, Any]] = []
     for kind, name, owners in entries:

@@ -1,5 +1,6 @@
 """Puts a plan into plain values: for the terminal, `slides.csv` and the manifest."""
 
+from collections import defaultdict
 from dataclasses import asdict
 from importlib.metadata import version
 from platform import python_version
@@ -12,6 +13,7 @@ from milbench.errors import count
 from milbench.pipeline.manifest import (
     ConfigurationEntry,
     DatasetEntry,
+    DistancesEntry,
     Manifest,
     RunEntry,
     without_password,
@@ -25,14 +27,15 @@ PACKAGES = ("milbench", "torch", "timm", "numpy", "ray", "mlflow", "openslide-py
 
 
 def show_plan(plan: Plan, terminal: Terminal) -> None:
-    for name, cohort in plan.cohorts.items():
+    for name, dataset in plan.datasets.items():
+        cohort = dataset.cohort
         sizes = dict(cohort.slides["label"].value_counts().rows())
         classes = ", ".join(
             f"{sizes[label]:,} {text}{' (positive)' * (label == cohort.positive)}"
             for label, text in enumerate(cohort.classes)
         )
         patients = count(cohort.slides["patient_id"].n_unique(), "patient")
-        splits = count(len(plan.splits[name]), "split")
+        splits = count(len(dataset.splits), "split")
         terminal.say(
             f"{name}: {count(len(cohort.slides), 'slide')} of {patients}; {classes}; {splits}"
         )
@@ -45,36 +48,58 @@ def plan_table(plan: Plan) -> pl.DataFrame:
     return pl.DataFrame([each.names | {"runs": each.runs} for each in plan.configurations])
 
 
+def show_features(plan: Plan, terminal: Terminal) -> None:
+    """How much there is to embed, and what fitting on each split adds to it."""
+    alike = defaultdict(list)
+    for features in plan.feature_sets:
+        alike[*features.names.values()].append(features)
+    for (dataset, encoder, stain), sets in alike.items():
+        slides = sum(source.status == "ok" for source in sets[0].slides.values())
+        line = f"Features of {dataset}, {encoder}{'' if stain == 'none' else f', {stain}'}: "
+        if sets[0].split is None:
+            stored = len(sets[0].stored(plan.inventory))
+            terminal.say(f"{line}{count(slides, 'slide')}, {stored:,} known to be stored")
+        else:
+            terminal.say(
+                f"{line}fitted on each split, so {count(slides, 'slide')} are embedded "
+                f"{len(sets)} times, {slides * len(sets):,} in all"
+            )
+
+
 def slide_rows(plan: Plan) -> list[dict[str, Any]]:
-    output = plan.study.output
-    return [
-        features.names
-        | {"slide_id": name, "status": state.status, "reason": state.reason}
-        | (
-            {
-                "mpp": state.header.mpp,
-                "tiles": state.header.tiles,
-                "features": output.relative(output.features(features.key(state.digest))),
-            }
-            if state.stored and state.header
-            else {}
-        )
-        for features in plan.feature_sets
-        for name, state in features.slides.items()
-    ]
+    inventory, rows = plan.inventory, []
+    for features in plan.feature_sets:
+        usable = features.usable()
+        for name, source in features.slides.items():
+            row: dict[str, Any] = features.names | {"slide_id": name, "split": features.split}
+            row |= {"status": source.status, "reason": source.reason, "digest": source.digest}
+            failure = (
+                inventory.failures.get(features.key(source)) if name in usable else features.failure
+            )
+            if failure and source.status == "ok":
+                row |= {"status": "failed", "reason": failure}
+            elif name in usable and (header := inventory.header(key := features.bag_key(source))):
+                path = inventory.output.relative(inventory.output.features(key))
+                row |= {"mpp": header.mpp, "tiles": header.tiles, "features": path}
+            rows.append(row)
+    return rows
 
 
-def manifest_of(plan: Plan, groups: list[Group]) -> Manifest:
+def manifest_of(plan: Plan, groups: list[Group], distances: list[DistancesEntry]) -> Manifest:
     study = plan.study
     datasets = {
         name: DatasetEntry(
-            cohort.classes,
-            cohort.positive,
-            {slide: (patient, label, site) for slide, patient, label, site in cohort.slides.rows()},
-            plan.splits[name],
-            study.datasets[name].external_for,
+            each.cohort.classes,
+            each.cohort.positive,
+            {
+                slide: (patient, label, site)
+                for slide, patient, label, site in each.cohort.slides.rows()
+            },
+            each.splits,
+            each.external_for,
+            each.subset_of,
         )
-        for name, cohort in plan.cohorts.items()
+        for name, each in plan.datasets.items()
     }
     assert study.splits is not None
     scheme = next(name for name, kind in SCHEMES.items() if isinstance(study.splits, kind))
@@ -82,7 +107,10 @@ def manifest_of(plan: Plan, groups: list[Group]) -> Manifest:
         "splits", {"scheme": scheme, **asdict(study.splits)}
     )
     if study.encoders:
-        settings |= _flat("tiling", asdict(study.tiling))
+        settings |= _flat("tiling", usual := asdict(study.tiling))
+        for name, tiling in study.tilings.items():
+            own = {key: value for key, value in asdict(tiling).items() if value != usual[key]}
+            settings |= _flat(f"{name}.tiling", own)
     if study.search.has_ranges:
         settings |= _flat(
             "search",
@@ -95,6 +123,7 @@ def manifest_of(plan: Plan, groups: list[Group]) -> Manifest:
         datasets=datasets,
         slides=slide_rows(plan),
         configurations=[_configuration(group, datasets) for group in groups],
+        distances=distances,
         primary=study.analysis.metric,
         baselines=study.analysis.baselines,
         search_objective=study.search.settings.objective,
@@ -137,6 +166,9 @@ def _configuration(group: Group, datasets: dict[str, DatasetEntry]) -> Configura
     if encoder := configuration.features.encoder:
         spec = encoder.value
         settings |= _flat("encoder", spec.component.options | asdict(spec.shortcuts))
+        settings |= _flat("simclr", asdict(spec.simclr) if spec.simclr else {})
+    if stain := configuration.features.stain.value:
+        settings |= _flat("stain", {"method": stain.name, "reference": stain.reference})
     space = search.space if (search := group.runs[0].search) else {}
     settings |= {name: "tuned" for run in group.runs for name in run.chosen}
     return ConfigurationEntry(configuration.names, settings, list(map(entry, group.runs)), space)

@@ -1,7 +1,10 @@
 """The worker that keeps an encoder loaded and embeds whole slides."""
 
+import json
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import cv2
 
@@ -17,29 +20,45 @@ from milbench.storage import OutputFolder
 @dataclass(frozen=True)
 class EmbedJob:
     slide: Path
-    tiles: Path
-    features: Path
+    tiles: str
+    features: str
+    encoder: str
+    """These three are keys."""
+    stain: tuple[Any, Any, Any] | None = None
+    """The method, the slide's colours, and the reference's."""
 
 
 class SlideEmbedder:
-    def __init__(self, output: OutputFolder, spec: EncoderSpec, size: int, seat: Seat) -> None:
+    def __init__(self, output: OutputFolder, spec: EncoderSpec, seat: Seat) -> None:
         prepare_process()
         cv2.setNumThreads(1)
-        encoder = spec.from_export(output.encoder(spec.key))
-        self.embedder = Embedder(encoder, size, seat.device, seat.cores, spec.shortcuts.precision)
-        self.rough = spec.shortcuts.decode == "rough"
-        self.notes = {
-            "encoder": spec.component.options.get("architecture", spec.component.reference),
-            "encoder_key": spec.key,
-            "node": seat.node,
-        }
+        self.output, self.spec, self.seat = output, spec, seat
+        self._embedder = lru_cache(1)(self._load)  # there are several where SimCLR is per split
 
     def __call__(self, job: EmbedJob) -> None:
-        tiles = tile_files.read_tiles(job.tiles)
-        if tiles is None:
-            raise FileNotFoundError(f"this node cannot read {job.tiles}")
+        tiles = tile_files.require_tiles(self.output.tiles(job.tiles))
+        embedder = self._embedder(job.encoder, tiles.size)
+        component = self.spec.component
+        notes = {
+            "encoder": component.options.get("architecture", component.reference),
+            "encoder_key": job.encoder,
+            "precision": embedder.precision,
+            "node": self.seat.node,
+        }
+        normalise = None
+        if job.stain is not None:
+            method, colours, reference = job.stain
+            normalise = method.normaliser(colours, reference)
+            notes |= {"stain": method.name, "stain_reference": json.dumps(reference)}
         with Slide(job.slide) as slide:
-            view = slide.view(tiles.footprint, tiles.size, self.rough)
-            batches = self.embedder.embed(view.read, tiles.coords)
-            notes = self.notes | {"precision": self.embedder.precision}
-            store.write_features(job.features, batches, len(tiles.coords), tiles, notes)
+            view = slide.view(tiles.footprint, tiles.size, self.spec.shortcuts.decode == "rough")
+            batches = embedder.embed(view.read, tiles.coords, normalise)
+            store.write_features(
+                self.output.features(job.features), batches, len(tiles.coords), tiles, notes
+            )
+
+    def _load(self, key: str, size: int) -> Embedder:
+        encoder = self.spec.from_export(self.output.encoder(key))
+        return Embedder(
+            encoder, size, self.seat.device, self.seat.cores, self.spec.shortcuts.precision
+        )

@@ -6,150 +6,136 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from milbench.errors import SlideError, describe, some
-from milbench.features import ready_made, store, tile_files
+from milbench.features import ready_made, store
 from milbench.pipeline.embedder import EmbedJob, SlideEmbedder
+from milbench.pipeline.fitting import fit_encoders, fit_stains
 from milbench.pipeline.terminal import Terminal
 from milbench.pipeline.tiler import TileJob, Tiler
 from milbench.runtime.cluster import Cluster
 from milbench.runtime.work import Failure
 from milbench.storage import file_digest
-from milbench.study.feature_sets import FeatureSet, SlideState, look_in_store
+from milbench.study.inventory import Source
 from milbench.study.plan import Plan
 
-Pending = tuple[FeatureSet, SlideState]
+UNSEEN = "its files did not reach the output folder. Do all nodes share it?"
 
 
 def extract(plan: Plan, cluster: Cluster, terminal: Terminal) -> None:
     _import(plan, terminal)
     _tile(plan, cluster, terminal)
+    fit_stains(plan, cluster, terminal)
+    fit_encoders(plan, cluster, terminal)
     _embed(plan, cluster, terminal)
-    plan.notices.extend(dict.fromkeys(_identical_files(plan)))
-
-
-def _pending(plan: Plan, from_slides: bool) -> list[Pending]:
-    return [
-        (features, state)
-        for features in plan.feature_sets
-        if (features.encoder is not None) == from_slides
-        for state in features.slides.values()
-        if state.pending
-    ]
+    _thin(plan)
+    plan.notices.extend(_identical_files(plan))
 
 
 def _import(plan: Plan, terminal: Terminal) -> None:
-    def import_one(pending: Pending) -> SlideState:
-        features, state = pending
-        try:
-            state.digest = state.digest or file_digest(state.path)
-            destination = plan.study.output.features(features.key(state.digest))
-            if store.read_header(destination) is None:
-                ready_made.import_features(state.path, destination)
-            state.stored = True
-        except (SlideError, OSError) as error:
-            state.fail("unusable", describe(error))
-        return state
+    inventory = plan.inventory
 
-    files = _pending(plan, from_slides=False)
+    def import_one(source: Source) -> None:
+        try:
+            source.digest = source.digest or file_digest(source.path)
+            if not inventory.header(source.key):
+                ready_made.import_features(source.path, inventory.output.features(source.key))
+        except (SlideError, OSError) as error:
+            source.fail("unusable", describe(error))
+
+    sources = [s for s in inventory.sources.values() if s.status == "ok" and s.recipe is None]
+    sources = [source for source in sources if not (source.digest and inventory.header(source.key))]
     with (
-        terminal.progress("Importing", len(files), "files") as advance,
+        terminal.progress("Importing", len(sources), "files") as advance,
         ThreadPoolExecutor(2) as pool,
     ):
-        for state in pool.map(import_one, files):
-            _remember(plan, state)
+        for source, _ in zip(sources, pool.map(import_one, sources), strict=True):
+            if source.digest:
+                inventory.learn_digest(source, source.digest)
+                inventory.digests.save()
             advance(1)
 
 
 def _tile(plan: Plan, cluster: Cluster, terminal: Terminal) -> None:
-    """One job for each slide, however many encoders and datasets use its tiles."""
-    output = plan.study.output
-    users: dict[TileJob, list[Pending]] = defaultdict(list)
-    for features, state in _pending(plan, from_slides=True):
-        tiles = state.digest and output.tiles(features.recipe.key(state.digest))
-        if not tiles or tile_files.read_tiles(tiles) is None:
-            users[TileJob(state.path, state.digest, features.recipe)].append((features, state))
-    jobs = list(users)
-    with terminal.progress("Tiling", len(jobs), "slides") as advance:
-        for index, result in cluster.map("tasks", partial(Tiler, output), jobs):
-            for features, state in users[jobs[index]]:
-                if isinstance(result, Failure):
-                    state.fail("failed", result.reason)
-                else:
-                    state.digest = result
-                    _remember(plan, state)
-                    look_in_store(plan.study, features, state)
+    inventory = plan.inventory
+    waiting = [
+        (source, TileJob(source.path, source.digest, source.recipe))
+        for source in inventory.sources.values()
+        if source.status == "ok" and source.recipe and source.tiles is None
+    ]
+    results = cluster.map("tasks", partial(Tiler, inventory.output), [job for _, job in waiting])
+    with terminal.progress("Tiling", len(waiting), "slides") as advance:
+        for index, result in results:
+            source, _ = waiting[index]
+            if not isinstance(result, Failure):
+                inventory.learn_digest(source, result)
+                inventory.digests.save()
+            if source.tiles is None:
+                source.fail("failed", result.reason if isinstance(result, Failure) else UNSEEN)
             advance(1)
 
 
 def _embed(plan: Plan, cluster: Cluster, terminal: Terminal) -> None:
-    study = plan.study
+    study, inventory = plan.study, plan.inventory
     for encoder in study.encoders:
-        users: dict[str, list[Pending]] = defaultdict(list)
-        for features, state in _pending(plan, from_slides=True):
-            if features.encoder is encoder:
-                users[features.key(state.digest)].append((features, state))
-        if not users:
+        waiting: dict[str, tuple[int, EmbedJob]] = {}
+        for features in (each for each in plan.feature_sets if each.encoder is encoder):
+            stain = features.stain.value
+            for source in features.usable().values():
+                if (key := features.key(source)) not in waiting and not inventory.header(key):
+                    assert features.encoder_key
+                    colours = stain and source.colours[stain.name]
+                    change = (stain, colours, features.reference) if colours else None
+                    job = EmbedJob(source.path, source.key, key, features.encoder_key, change)
+                    waiting[key] = source.tiles or 0, job
+        if not waiting:
             continue
         cluster.start()
         if not (weights := study.output.encoder(encoder.value.key)).exists():
             encoder.value.export(weights)  # nodes need neither the network nor the user's cache
 
         # Large slides start first, so that no worker is left with one at the end.
-        sized = [(_embed_job(plan, *pending[0]), pending) for pending in users.values()]
-        sized.sort(key=lambda item: -item[0][1])
+        sized = sorted(waiting.values(), key=lambda item: (item[1].encoder, -item[0]))
         results = cluster.map(
             "actors",
-            partial(SlideEmbedder, study.output, encoder.value, study.tiling.size),
-            [job for (job, _), _ in sized],
+            partial(SlideEmbedder, study.output, encoder.value),
+            [job for _, job in sized],
             workers_per_gpu=1,
             cores_per_gpu_worker=study.resources.readers_per_gpu,
         )
-        total = sum(tiles for (_, tiles), _ in sized)
+        total = sum(tiles for tiles, _ in sized)
         with terminal.progress(f"Embedding with {encoder.label}", total, "tiles") as advance:
             for index, result in results:
-                (_, tiles), pending = sized[index]
-                for features, state in pending:
-                    look_in_store(study, features, state)
-                    if not state.stored:
-                        unseen = (
-                            "its features did not reach the output folder. Do all nodes share it?"
-                        )
-                        state.fail(
-                            "failed", result.reason if isinstance(result, Failure) else unseen
-                        )
+                tiles, job = sized[index]
+                if not inventory.header(job.features):
+                    reason = result.reason if isinstance(result, Failure) else UNSEEN
+                    inventory.failures[job.features] = reason
                 advance(tiles)
 
 
-def _embed_job(plan: Plan, features: FeatureSet, state: SlideState) -> tuple[EmbedJob, int]:
-    assert state.digest is not None
-    output = plan.study.output
-    tiles_file = output.tiles(features.recipe.key(state.digest))
-    tiles = tile_files.read_tiles(tiles_file)
-    job = EmbedJob(state.path, tiles_file, output.features(features.key(state.digest)))
-    return job, len(tiles.coords) if tiles else 0
-
-
-def _remember(plan: Plan, state: SlideState) -> None:
-    if state.digest is not None:
-        plan.study.digests.remember(state.stamp, state.digest)
-        plan.study.digests.save()
+def _thin(plan: Plan) -> None:
+    """Make the smaller bags of datasets with `max_tiles`: the same tiles under every encoder."""
+    inventory = plan.inventory
+    for features in (each for each in plan.feature_sets if each.max_tiles):
+        for source in features.usable().values():
+            whole, bag = features.key(source), features.bag_key(source)
+            if features.max_tiles and inventory.header(whole) and not inventory.header(bag):
+                paths = inventory.output.features(whole), inventory.output.features(bag)
+                store.write_subset(*paths, features.max_tiles, [features.seed, int(source.key, 16)])
 
 
 def _identical_files(plan: Plan) -> Iterator[str]:
-    for features in plan.feature_sets:
-        patient_of = dict(
-            plan.cohorts[features.dataset].slides.select("slide_id", "patient_id").rows()
-        )
+    for name, dataset in plan.datasets.items():
         copies = defaultdict(list)
-        for name, state in features.slides.items():
-            if state.stored:
-                copies[state.digest].append(name)
+        for own in (dataset, *filter(None, [plan.datasets.get(dataset.external_for or "")])):
+            for slide, patient in own.cohort.slides.select("slide_id", "patient_id").rows():
+                if (source := own.sources[slide]).status == "ok":
+                    copies[source.digest].append((slide, patient))
         shared = [
-            " = ".join(names[:3])
-            for names in copies.values()
-            if len({patient_of[n] for n in names}) > 1
+            " = ".join(slide for slide, _ in pairs[:3])
+            for pairs in copies.values()
+            if len({patient for _, patient in pairs}) > 1
         ]
         if shared:
             yield (
-                f"{features.dataset}: Different patients have identical files ({some(shared, 5)}), "
-                "which can put one slide on both sides of a split. Correct the table or the files."
+                f"{name}: Different patients have identical files ({some(shared, 5)}), which can "
+                "put one slide on both sides of a split. Correct the table or the files."
             )

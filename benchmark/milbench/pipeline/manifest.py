@@ -22,6 +22,13 @@ class DatasetEntry:
     """Each slide's patient, label and site."""
     splits: dict[str, dict[str, str]]
     external_for: str | None
+    subset_of: str | None
+
+
+@dataclass(frozen=True)
+class DistancesEntry:
+    names: dict[str, str]
+    file: str
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,7 @@ class Manifest:
     datasets: dict[str, DatasetEntry]
     slides: list[dict[str, Any]]
     configurations: list[ConfigurationEntry]
+    distances: list[DistancesEntry]
     primary: str
     baselines: dict[str, str]
     search_objective: str

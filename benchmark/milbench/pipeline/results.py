@@ -34,7 +34,11 @@ TRIALS = _text(*CONFIGURATION, "split", "state", "params", "reason") | {
     "score": pl.Float64,
 }
 IMPORTANCE = _text(*CONFIGURATION, "split", "option") | {"importance": pl.Float64}
-DATASETS = _text("dataset", "external_for") | {"classes": pl.List(pl.String), "positive": pl.Int64}
+DISTANCES = _text("dataset", "encoder", "stain", "group") | {"distances": pl.List(pl.Float32)}
+DATASETS = _text("dataset", "external_for", "subset_of") | {
+    "classes": pl.List(pl.String),
+    "positive": pl.Int64,
+}
 
 
 def gather_results(output: OutputFolder, manifest: Manifest) -> Results:
@@ -80,6 +84,14 @@ def gather_results(output: OutputFolder, manifest: Manifest) -> Results:
         curves=_frame(runs, CURVES),
         trials=_frame(_trials(found, manifest.search_budget), TRIALS),
         importance=_frame(_importance(found, manifest.search_budget), IMPORTANCE),
+        distances=_frame(
+            (
+                entry.names | {"group": group.name, "distances": group.to_list()}
+                for entry in manifest.distances
+                for group in pl.read_parquet(output.root / entry.file, glob=False)
+            ),
+            DISTANCES,
+        ),
         primary=manifest.primary,
         baselines=manifest.baselines,
         notices=manifest.notices,

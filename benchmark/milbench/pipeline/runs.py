@@ -1,8 +1,7 @@
 """The runs stage: lays out every run, and trains those that have no record."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
@@ -17,6 +16,7 @@ from milbench.pipeline.trainer import Trainer
 from milbench.runtime.cluster import Cluster
 from milbench.runtime.work import Failure
 from milbench.storage import content_key
+from milbench.study.feature_sets import FeatureSet
 from milbench.study.plan import Configuration, Plan
 from milbench.training.stack_size import stack_size, stacks
 
@@ -36,48 +36,49 @@ class Group:
 
     configuration: Configuration
     runs: list[PlannedRun]
+    external_for: str | None = None
 
 
 def plan_runs(plan: Plan) -> list[Group]:
     """Call this after the features stage: a run's key holds the keys of its features."""
-    data = {
-        (features, split): _split_data(files, plan.cohorts[features.dataset], parts)
-        for features in plan.feature_sets
-        for files in [features.stored_keys()]
-        for split, parts in plan.splits[features.dataset].items()
-    }
+    files = {features: features.stored(plan.inventory) for features in plan.feature_sets}
+
+    @cache
+    def data(features: FeatureSet, split: str) -> SplitData:
+        dataset = plan.datasets[features.dataset]
+        return _split_data(files[features], dataset.cohort, dataset.splits[split])
+
     groups = []
-    for configuration in (each for each in plan.configurations if each.trained_on is None):
+    for configuration in plan.configurations:
         model = configuration.model.value
         method = Method(model.component, configuration.augmentation.value, model.training)
         runs = []
-        for split, index in product(configuration.splits, range(model.training.seeds)):
+        for split, index in product(configuration.by_split, range(model.training.seeds)):
             seed = int(content_key(plan.study.seed, split, index), 16)
-            spec = RunSpec(method, data[configuration.features, split], seed)
+            spec = RunSpec(method, data(configuration.by_split[split], split), seed)
             runs.append(PlannedRun(split, index, spec))
-        groups.append(Group(configuration, runs))
+        groups.append(
+            Group(configuration, runs, plan.datasets[configuration.features.dataset].external_for)
+        )
     return groups
 
 
-def external_tests(plan: Plan, trained: list[Group]) -> Iterator[Group]:
-    """Each trained run again, tested on each dataset that is external to its own."""
-    for external in (each for each in plan.configurations if each.trained_on is not None):
-        files = external.features.stored_keys()
-        data = SplitData(
-            files, plan.cohorts[external.features.dataset].classes, {}, {}, list(files)
-        )
-        for group in trained:
-            own = group.configuration
-            if (
-                own.features is external.trained_on
-                and own.model is external.model
-                and own.augmentation is external.augmentation
-            ):
-                runs = [
-                    replace(run, spec=RunSpec(run.spec.method, data, 0, run.spec.key), search=None)
-                    for run in group.runs
-                ]
-                yield Group(replace(external, tuned=own.tuned), runs)
+def with_external_tests(groups: list[Group]) -> list[Group]:
+    """Gives each external set's runs the models that they test: untuned, and tuned if any are."""
+    trained = [group for group in groups if not group.external_for]
+    tests = []
+    for external, group in product((each for each in groups if each.external_for), trained):
+        untuned = replace(group.configuration, tuned=False)
+        if untuned.names == external.configuration.names | {"dataset": external.external_for}:
+            runs = [
+                replace(
+                    run, spec=RunSpec(run.spec.method, own.spec.data, 0, run.spec.key), search=None
+                )
+                for run, own in zip(group.runs, external.runs, strict=True)
+            ]
+            configuration = replace(external.configuration, tuned=group.configuration.tuned)
+            tests.append(Group(configuration, runs, external.external_for))
+    return trained + tests
 
 
 def untrained(plan: Plan, groups: list[Group]) -> set[str]:
@@ -96,7 +97,7 @@ def train_runs(
     testing: list[list[RunSpec]] = []
     for group in groups:
         # Stacks are formed from all runs, so that a resumed study forms the same ones.
-        for stack in stacks(group.runs, _stack_size(group.configuration, device), device):
+        for stack in stacks(group.runs, _stack_size(plan, group, device), device):
             if chosen := [run.spec for run in stack if run.spec.key in unclaimed]:
                 unclaimed -= {spec.key for spec in chosen}
                 (testing if chosen[0].weights_of else training).append(chosen)
@@ -118,10 +119,10 @@ def _schedule(
             advance(len(jobs[index]))
 
 
-def _stack_size(configuration: Configuration, device: str) -> int:
-    model = configuration.model.value
-    headers = [s.header for s in configuration.features.slides.values() if s.stored and s.header]
-    one_method = not (configuration.tuned or configuration.trained_on)
+def _stack_size(plan: Plan, group: Group, device: str) -> int:
+    model = group.configuration.model.value
+    headers = list(filter(None, map(plan.inventory.header, group.runs[0].spec.data.files.values())))
+    one_method = not (group.configuration.tuned or group.external_for)
     if not (headers and one_method and model.component.type.stackable):
         return 0
     tiles = [model.training.tiles_per_step(header.tiles) for header in headers]

@@ -26,12 +26,12 @@ class Searched:
 def plan_searches(plan: Plan, groups: list[Group]) -> list[Searched]:
     settings = plan.study.search.settings
     found = []
-    for group in groups:
+    for group in (each for each in groups if not each.external_for):
         configuration = group.configuration
         if space := plan.study.search.space(
             configuration.model.label, configuration.augmentation.label
         ):
-            positive = plan.cohorts[configuration.features.dataset].positive
+            positive = plan.datasets[configuration.features.dataset].cohort.positive
             splits = {
                 run.split: SearchSpec(
                     run.spec, space, settings.objective, positive, settings.prune, settings.trials

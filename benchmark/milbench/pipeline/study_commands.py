@@ -9,12 +9,13 @@ from filelock import FileLock, Timeout
 from milbench.analysis.results import slide_failures
 from milbench.errors import Refusal, count
 from milbench.pipeline import describe
+from milbench.pipeline.distances import measure_distances
 from milbench.pipeline.extraction import extract
 from milbench.pipeline.manifest import write_manifest
 from milbench.pipeline.outcome import Outcome
 from milbench.pipeline.publishing import publish, remove_outputs, show_failures, write_table
 from milbench.pipeline.results import slide_table
-from milbench.pipeline.runs import external_tests, plan_runs, train_runs, untrained
+from milbench.pipeline.runs import plan_runs, train_runs, untrained, with_external_tests
 from milbench.pipeline.searches import plan_searches, run_searches, tuned_groups
 from milbench.pipeline.terminal import Terminal
 from milbench.runtime.cluster import Cluster
@@ -30,11 +31,7 @@ def check(study: Path, terminal: Terminal) -> Outcome:
     terminal.table(table.columns, table.head(ROWS_SHOWN).rows())
     if len(table) > ROWS_SHOWN:
         terminal.say(f"and {count(len(table) - ROWS_SHOWN, 'more configuration')}")
-    for features in plan.feature_sets:
-        stored = sum(state.stored for state in features.slides.values())
-        to_do = sum(state.pending for state in features.slides.values())
-        dataset, encoder, _ = features.names.values()
-        terminal.say(f"Features of {dataset}, {encoder}: {stored:,} stored, {to_do:,} to do")
+    describe.show_features(plan, terminal)
     failures = slide_failures(slide_table(describe.slide_rows(plan)))
     show_failures(failures, terminal)
     terminal.say(f"Ready to run. Output: {plan.study.output.root}")
@@ -62,11 +59,11 @@ def run(
         tuned = list(tuned_groups(plan, searches, broken))
         if len(tuned) < len(searches):
             terminal.say("The study has search ranges, which `milbench search` tunes.")
-        groups += tuned
-        groups += external_tests(plan, list(groups))
+        groups = with_external_tests(groups + tuned)
         if waiting := untrained(plan, groups):
             cluster.start()
-        manifest = describe.manifest_of(plan, groups)
+        distances = list(measure_distances(plan)) if plan.study.analysis.distances else []
+        manifest = describe.manifest_of(plan, groups, distances)
         if write_manifest(output, manifest) or waiting:
             remove_outputs(output)  # if we are interrupted, none may describe an earlier study
         if waiting:

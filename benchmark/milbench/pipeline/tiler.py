@@ -1,15 +1,20 @@
-"""The worker that digests and tiles slides. It needs no torch, and so starts quickly."""
+"""The workers that tile slides and estimate their stains. Without torch, they start quickly."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
+import numpy as np
 
 from milbench.features import tile_files
 from milbench.runtime.work import Seat
 from milbench.slides.reader import Slide
+from milbench.slides.stain import STAINS, Colours, sample_pixels
 from milbench.slides.tiling import Recipe, place_tiles
-from milbench.storage import OutputFolder, file_digest
+from milbench.storage import OutputFolder, file_digest, write_text
+
+TILES_FOR_STAINS = 64
 
 
 @dataclass(frozen=True)
@@ -35,3 +40,35 @@ class Tiler:
                 tiles = place_tiles(slide, mpp, job.recipe.tiling, seed)
             tile_files.write_tiles(self.output.tiles(key), tiles, self.seat.node)
         return digest
+
+
+@dataclass(frozen=True)
+class StainJob:
+    path: Path
+    tiles: str
+    method: str
+    destination: Path
+
+
+class StainEstimator:
+    def __init__(self, output: OutputFolder, _: Seat) -> None:
+        cv2.setNumThreads(1)
+        self.output = output
+
+    def __call__(self, job: StainJob) -> Colours | None:
+        sample = sample_tiles(job.path, self.output.tiles(job.tiles), TILES_FOR_STAINS)
+        colours = STAINS[job.method]().estimate(sample_pixels(sample))
+        write_text(job.destination, json.dumps(colours))
+        return colours
+
+
+def sample_tiles(path: Path, tiles_file: Path, most: int) -> np.ndarray:
+    """The pixels of some of a slide's tiles: always the same ones."""
+    tiles = tile_files.require_tiles(tiles_file)
+    rows = np.sort(np.random.default_rng(0).permutation(len(tiles.coords))[:most])
+    sample = np.empty((len(rows), tiles.size, tiles.size, 3), np.uint8)
+    with Slide(path) as slide:
+        view = slide.view(tiles.footprint, tiles.size)
+        for (x, y), tile in zip(tiles.coords[rows].tolist(), sample, strict=True):
+            view.read(x, y, tile)
+    return sample

@@ -1,22 +1,31 @@
 """The sections that compare configurations."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 import polars as pl
 
 from milbench.analysis.ranks import ranks_across_datasets
-from milbench.analysis.results import CONFIGURATION
+from milbench.analysis.results import AXES, CONFIGURATION
 from milbench.analysis.summary import SIGNIFICANCE, Analysis, changed_entries, wins_and_losses
 from milbench.analysis.variance import split_and_seed, variance_shares
 from milbench.errors import some
 from milbench.reporting import figures
 from milbench.reporting.blocks import Plot, Section, Table
 from milbench.reporting.dataset import DatasetView
-from milbench.reporting.text import interval, mean_and_sd, metric_title, name_of, number, p_value
+from milbench.reporting.text import (
+    interval,
+    mean_and_sd,
+    metric_title,
+    name_of,
+    number,
+    p_value,
+    varying,
+)
 from milbench.training.classification import BY_PATIENT, MAIN_METRICS, lower_is_better
 
-MOST_LINES = 30
+MOST_LINES, MOST_CURVES = 30, 10
 METHODS = {
     "corrected t": "Intervals allow for the overlap between splits (Nadeau and Bengio).",
     "bootstrap": "Intervals come from resampling the test patients, and do not cover retraining.",
@@ -159,7 +168,7 @@ def all_metrics(view: DatasetView) -> Section | None:
 def across_datasets(analysis: Analysis) -> list[Section]:
     if len(analysis.results.datasets) < 2:
         return []
-    sections = [_tally(analysis.comparisons, analysis.results.primary)]
+    sections = [_tally(analysis.comparisons, analysis.results.primary), *_training_sizes(analysis)]
     if found := ranks_across_datasets(analysis):
         datasets, ranks, test = found
         text = (
@@ -170,6 +179,40 @@ def across_datasets(analysis: Analysis) -> list[Section]:
         )
         sections.append(Section("Ranks", text, [Table("ranks", ranks)]))
     return [section for section in sections if section]
+
+
+def _training_sizes(analysis: Analysis) -> Iterator[Section]:
+    """For each dataset that has variants with fewer training slides."""
+    results = analysis.results
+    families = results.datasets.select("dataset", family=pl.coalesce("subset_of", "dataset"))
+    sizes = results.runs.group_by(CONFIGURATION).agg(pl.col("n_train").mean())
+    points = (
+        analysis.ranking.drop_nulls("mean").join(families, "dataset").join(sizes, CONFIGURATION)
+    )
+    points = points.filter(pl.col("dataset").n_unique().over("family", *AXES) > 1)
+    for (family,), rows in points.sort("family", *AXES, "n_train").group_by(
+        "family", maintain_order=True
+    ):
+        axes, title = varying(rows), metric_title(results.primary)
+        curves = rows.group_by(AXES, maintain_order=True).agg("n_train", "mean")
+        curves = curves.sort(
+            pl.col("mean").list.mean(), descending=not lower_is_better(results.primary)
+        )
+        lines = {
+            name_of(r, axes): (r["n_train"], r["mean"])
+            for r in curves.head(MOST_CURVES).rows(named=True)
+        }
+        table = rows.select(*axes, "dataset", "n_train", "mean", "ci_low", "ci_high")
+        shown = table.with_columns(pl.col("n_train").round().cast(int))
+        shown = shown.rename(
+            {"n_train": "training slides", "mean": title, "ci_low": "95% from", "ci_high": "to"}
+        )
+        cut = f" The figure shows the {MOST_CURVES} best." if len(curves) > MOST_CURVES else ""
+        plot = Plot(f"size-{family}", partial(figures.lines, {title: lines}, "training slides"))
+        text = f"Every size is tested on the same slides.{cut}"
+        yield Section(
+            f"Training size in {family}", text, [plot, Table(f"size-{family}", shown, table)]
+        )
 
 
 def _tally(comparisons: pl.DataFrame, metric: str) -> Section | None:

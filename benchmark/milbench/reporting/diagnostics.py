@@ -125,6 +125,26 @@ def search(view: DatasetView) -> Section | None:
     return Section("Search", text, blocks)
 
 
+def distances(view: DatasetView) -> Section | None:
+    found = view.results.distances
+    if found.is_empty():
+        return None
+    blocks: list[Table | Plot] = []
+    for (encoder, stain), rows in found.group_by("encoder", "stain", maintain_order=True):
+        title = encoder if stain == "none" else f"{encoder} · {stain}"
+        groups = dict(rows.select("group", "distances").rows())
+        blocks.append(Plot(f"distances-{encoder}-{stain}", partial(figures.violins, groups, title)))
+    values = pl.col("distances").list
+    table = found.select(
+        "encoder", "stain", "group", median=values.median(), mean=values.mean(), sd=values.std()
+    )
+    text = (
+        "Between 10,000 random pairs of tiles in each group. Where the tiles of one slide are much "
+        "closer than those of two, mixing across slides makes features that no slide has."
+    )
+    return Section("Distances between tiles", text, [*blocks, Table("distances", table)])
+
+
 def cohort(view: DatasetView) -> Section | None:
     results = view.results
     tiles = results.slides.group_by("slide_id").agg(pl.col("tiles").max())

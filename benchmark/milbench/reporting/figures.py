@@ -116,6 +116,26 @@ def lines(
     return figure
 
 
+def violins(groups: Mapping[str, Sequence[float]], title: str) -> Figure:
+    figure = _figure(1 + 0.42 * len(groups), 7)
+    axes, values = figure.subplots(), list(groups.values())
+    shapes: Any = axes.violinplot(values, orientation="horizontal", showextrema=False, widths=0.9)
+    for body in shapes["bodies"]:
+        body.set_color(BLUE)
+    names = [_short(name) for name in groups]
+    axes.boxplot(
+        values,
+        orientation="horizontal",
+        tick_labels=names,
+        widths=0.22,
+        showfliers=False,
+        medianprops={"color": INK},
+    )
+    axes.set(xlabel="cosine distance", title=_short(title, 80))
+    axes.invert_yaxis()
+    return figure
+
+
 def _cells(
     axes: Axes,
     values: np.ndarray,

@@ -30,6 +30,7 @@ SECTIONS = (
     diagnostics.learning,
     diagnostics.search,
     comparing.all_metrics,
+    diagnostics.distances,
     diagnostics.cohort,
     diagnostics.by_site,
     diagnostics.cost,

@@ -87,6 +87,7 @@ class Cluster:
         jobs: Sequence[Job],
         workers_per_gpu: int = 0,
         cores_per_gpu_worker: int = 1,
+        all_cores: bool = False,
     ) -> Iterator[tuple[int, Result | Failure]]:
         """Each job's index and result, as they finish. Jobs start in the order given.
 
@@ -96,7 +97,7 @@ class Cluster:
             return
         self.device()
         pickled = [pickle.dumps(job) for job in jobs]
-        sizing = (self._max_workers, workers_per_gpu, cores_per_gpu_worker)
+        sizing = (self._max_workers, workers_per_gpu, cores_per_gpu_worker, all_cores)
         self._connection.send(Request(kind, pickle.dumps(make_worker), pickled, *sizing))
         unanswered = set(range(len(jobs)))
         while isinstance(reply := self._receive(), tuple):

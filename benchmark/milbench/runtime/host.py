@@ -29,7 +29,9 @@ def size_workers(request: Request) -> Sizing:
     cards = [node for node in nodes if node.get("GPU") and node.get("CPU")]
     cap = min(request.max_workers or len(request.jobs), len(request.jobs))
     if not (cards and request.workers_per_gpu):
-        return Sizing(max(1, min(cap, int(sum(node.get("CPU", 0) for node in nodes)))))
+        sizes = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1] or [1]
+        each = min(sizes) if request.all_cores else 1
+        return Sizing(min(cap, sum(size // each for size in sizes)), each)
     seats = [min(node["CPU"], node["GPU"] * request.workers_per_gpu) for node in cards]
     cores = min(node["CPU"] // count for node, count in zip(cards, seats, strict=True))
     return Sizing(

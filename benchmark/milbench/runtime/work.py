@@ -39,3 +39,5 @@ class Request:
     max_workers: int | None
     workers_per_gpu: int = 0
     cores_per_gpu_worker: int = 1
+    all_cores: bool = False
+    """Without a GPU, a worker takes a whole node: for jobs that are few and long."""

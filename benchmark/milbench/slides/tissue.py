@@ -35,3 +35,19 @@ def _glass_colour(overview: np.ndarray) -> np.ndarray:
 
 def _darkest_channel(image: np.ndarray) -> np.ndarray:
     return np.minimum(np.minimum(image[..., 0], image[..., 1]), image[..., 2])
+
+
+def green_mask(overview: np.ndarray, threshold: int | None) -> np.ndarray:
+    """Tissue is where green is below a threshold, by default Otsu's, and the pixel is not black."""
+    green = cv2.extractChannel(overview, 1)
+    lit = cv2.inRange(overview, np.zeros(3), np.zeros(3)) == 0
+    if threshold is None:
+        scanned = green[lit & (_darkest_channel(overview) < 255)]
+        threshold = int(cv2.threshold(scanned, 0, 1, cv2.THRESH_OTSU)[0]) + 1 if scanned.size else 0
+    return (lit & (green < threshold)).astype(np.uint8)
+
+
+def entropy(grey: np.ndarray) -> float:
+    """In bits, of the histogram. Blur and bare glass have little."""
+    shares = np.bincount(grey.ravel()) / grey.size
+    return float(-(shares[shares > 0] * np.log2(shares[shares > 0])).sum())

@@ -2,9 +2,10 @@
 
 import os
 
-from milbench.cohort.cohort import Cohort
-from milbench.cohort.splits import FromFile, Parts
+from milbench.cohort.dataset import Dataset
+from milbench.cohort.splits import FromFile
 from milbench.errors import Problems, Refusal, some, suggest
+from milbench.study.datasets import Prepared
 from milbench.study.schema import Study
 from milbench.training.classification import BY_PATIENT, metric_names
 
@@ -18,14 +19,15 @@ def check_output(study: Study) -> None:
     taken = [path.name for path in (*output.tables, output.manifest) if path.exists()]
     if taken and not output.store.is_dir():
         raise Refusal(f"{root} holds {some(taken)}, which would be overwritten. Choose another.")
-    inputs = [dataset.labels for dataset in study.datasets.values()]
+    inputs = [each.labels for each in study.datasets.values() if isinstance(each, Dataset)]
     inputs += [study.splits.path] if isinstance(study.splits, FromFile) else []
     for path in inputs:
         if path.resolve() in output.tables:
             raise Refusal(f"{path} is an input, and would be overwritten. Copy it somewhere else.")
 
 
-def check_validation(study: Study, splits: list[Parts], problems: Problems) -> None:
+def check_validation(study: Study, datasets: dict[str, Prepared], problems: Problems) -> None:
+    splits = (parts for d in datasets.values() if not d.external_for for parts in d.splits.values())
     if all("val" in parts.values() for parts in splits):
         return
     remedy = "needs a validation part. Set `splits: {validation: 0.2}`, or remove it."
@@ -35,9 +37,10 @@ def check_validation(study: Study, splits: list[Parts], problems: Problems) -> N
         problems.add(f"`search` {remedy}")
 
 
-def check_analysis(study: Study, cohorts: dict[str, Cohort], problems: Problems) -> None:
+def check_analysis(study: Study, datasets: dict[str, Prepared], problems: Problems) -> None:
     metric = study.analysis.metric
-    for name, cohort in cohorts.items():
+    for name, dataset in datasets.items():
+        cohort = dataset.cohort
         valid = metric_names(cohort.classes)
         if metric.removeprefix(BY_PATIENT) not in valid:
             problems.add(
@@ -51,3 +54,13 @@ def check_analysis(study: Study, cohorts: dict[str, Cohort], problems: Problems)
         if label not in labels:
             hint = suggest(label, labels) if labels else "The study has none to choose from."
             problems.add(f"analysis.baseline_{axis}: no {axis} goes by '{label}'. {hint}")
+
+
+def check_stains(study: Study, datasets: dict[str, Prepared], problems: Problems) -> None:
+    labels = [stain.label for stain in study.stains]
+    for name, dataset in datasets.items():
+        for label in (label for label in dataset.stains or [] if label not in labels):
+            problems.add(f"dataset {name}: no stain goes by '{label}'. {suggest(label, labels)}")
+    ready_made = datasets and all(dataset.ready_made for dataset in datasets.values())
+    if ready_made and any(stain.value for stain in study.stains):
+        problems.add("stains: ready-made features cannot be normalised. Give slides, or remove it.")

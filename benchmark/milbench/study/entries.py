@@ -6,12 +6,14 @@ from dataclasses import asdict, replace
 from typing import Any, NamedTuple, TypeVar
 
 from milbench.augment import Augmentation
+from milbench.augment.chain import Chain
 from milbench.components import Component, find
-from milbench.errors import Refusal, describe
+from milbench.errors import Refusal, describe, suggest
 from milbench.features import weights
 from milbench.features.encoder import Encoder
 from milbench.models import Model
 from milbench.options import declared_options
+from milbench.slides.stain import STAINS, Stain
 from milbench.storage import Digests, content_key
 from milbench.study.reading import Reader
 from milbench.study.schema import Entry, Trained
@@ -47,10 +49,35 @@ def read_models(reader: Reader, given: object, training: Training) -> list[Entry
 
 def read_augmentations(reader: Reader, given: object) -> list[Entry[Component[Augmentation]]]:
     def resolve(entry: Written) -> Resolved:
-        component = _component(reader, entry, Augmentation)
+        if entry.name != Chain.name:
+            component = _component(reader, entry, Augmentation)
+        else:
+            reader.known_keys(entry.options, ["steps", "alias"], entry.where)
+            if not (isinstance(steps := entry.options.get("steps"), list) and steps):
+                raise Refusal("a chain needs `steps`, a list of augmentations.")
+            written = (_written(reader, step, f"{entry.where}.steps") for step in steps)
+            options = {"steps": [_component(reader, step, Augmentation) for step in written]}
+            component = replace(find(entry.name, Augmentation, reader.folder), options=options)
+        try:
+            component.build()
+        except Exception as error:  # a user's class can raise anything
+            raise Refusal(describe(error)) from error
         return Resolved(component, component.identity)
 
     return _read(reader, given, "augmentations", resolve)
+
+
+def read_stains(reader: Reader, given: object) -> list[Entry[Stain | None]]:
+    def resolve(entry: Written) -> Resolved:
+        if (name := entry.name.casefold()) == "none":
+            reader.known_keys(entry.options, ["alias"], entry.where)
+            return Resolved(None, None)
+        if name not in STAINS:
+            raise Refusal(f"unknown stain method '{name}'. {suggest(name, ['none', *STAINS])}")
+        stain = STAINS[name](**_options(reader, entry, STAINS[name], None))
+        return Resolved(stain, [name, stain.given_reference])
+
+    return _read(reader, given, "stains", resolve)
 
 
 def read_encoders(
@@ -64,7 +91,7 @@ def read_encoders(
             spec = weights.timm_encoder(entry.name, weights.TimmSettings(**settings), digests)
         chosen = reader.options(weights.Shortcuts, entry.options, entry.where)
         spec = replace(spec, shortcuts=weights.Shortcuts(**chosen))
-        return Resolved(spec, [spec.key, asdict(spec.shortcuts)])
+        return Resolved(spec, [spec.key, repr(spec.shortcuts), repr(spec.simclr)])
 
     return _read(reader, given, "encoders", resolve)
 
@@ -112,7 +139,7 @@ def _read(
 def _key(identity: object) -> str:
     try:
         return content_key(identity)
-    except (OSError, TypeError) as error:
+    except (OSError, AttributeError, TypeError) as error:
         raise Refusal(
             f"options must be plain values or existing files ({describe(error)})"
         ) from error

@@ -1,6 +1,7 @@
 """Reads a study file."""
 
 import re
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from ruamel.yaml import YAML, YAMLError
 
 from milbench.cohort.dataset import Dataset
 from milbench.cohort.splits import SCHEMES, Scheme
+from milbench.cohort.variants import Variant
 from milbench.errors import Problems, Refusal, suggest
 from milbench.options import declared_options
 from milbench.slides.tiling import Tiling
@@ -21,7 +23,7 @@ from milbench.training.settings import Training
 DEFAULT_ENCODER = "resnet18.tv_in1k"
 MAX_BYTES = 2**20
 SECTIONS = (
-    *("datasets", "tiling", "encoders", "models", "augmentations", "splits", "training"),
+    *("datasets", "tiling", "stains", "encoders", "models", "augmentations", "splits", "training"),
     *("search", "analysis", "mlflow", "resources"),
 )
 
@@ -41,13 +43,10 @@ def load_study(path: Path, problems: Problems) -> Study:
     output = OutputFolder((heading.output or reader.folder / "runs" / folder_name).resolve())
     digests = Digests(output, reader.folder)
 
-    datasets = {
-        key: dataset
-        for key, entry in reader.mapping(given.get("datasets"), "datasets").items()
-        if (dataset := reader.section(Dataset, entry, f"datasets.{key}"))
-    }
+    tiling = reader.section(Tiling, given.get("tiling"), "tiling") or Tiling()
+    datasets, tilings = _read_datasets(reader, given.get("datasets"), tiling)
     training = reader.section(Training, given.get("training"), "training") or Training()
-    has_slides = any(dataset.slides for dataset in datasets.values())
+    has_slides = any(isinstance(each, Dataset) and each.slides for each in datasets.values())
     named_encoders = given.get("encoders") or DEFAULT_ENCODER
     encoders = entries.read_encoders(reader, named_encoders, digests) if has_slides else []
     models = entries.read_models(reader, given["models"], training) if given.get("models") else []
@@ -64,7 +63,9 @@ def load_study(path: Path, problems: Problems) -> Study:
         digests=digests,
         seed=heading.seed,
         datasets=datasets,
-        tiling=reader.section(Tiling, given.get("tiling"), "tiling") or Tiling(),
+        tiling=tiling,
+        tilings=tilings,
+        stains=entries.read_stains(reader, given.get("stains") or "none"),
         encoders=encoders,
         models=models,
         augmentations=augmentations,
@@ -74,6 +75,23 @@ def load_study(path: Path, problems: Problems) -> Study:
         mlflow=reader.section(Tracking, given.get("mlflow"), "mlflow") or Tracking(),
         resources=reader.section(Resources, given.get("resources"), "resources") or Resources(),
     )
+
+
+def _read_datasets(
+    reader: Reader, given: object, tiling: Tiling
+) -> tuple[dict[str, Dataset | Variant], dict[str, Tiling]]:
+    datasets: dict[str, Dataset | Variant] = {}
+    tilings = {}
+    for name, entry in reader.mapping(given, "datasets").items():
+        where = f"datasets.{name}"
+        if isinstance(entry, dict) and "of" in entry:
+            if variant := reader.section(Variant, entry, where):
+                datasets[name] = variant
+        elif dataset := reader.section(Dataset, entry, where):
+            own = asdict(tiling) | reader.mapping(dataset.tiling, f"{where}.tiling")
+            datasets[name] = dataset
+            tilings[name] = reader.section(Tiling, own, f"{where}.tiling") or tiling
+    return datasets, tilings
 
 
 def _read_scheme(reader: Reader, given: object) -> Scheme | None:

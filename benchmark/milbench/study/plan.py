@@ -1,20 +1,24 @@
 """Expands a study into its feature sets and configurations, and finds every problem first."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 
 from milbench.analysis.results import TUNED
-from milbench.analysis.sites import site_by_label, site_warning
 from milbench.augment import Augmentation
-from milbench.cohort.cohort import Cohort, load_cohort
-from milbench.cohort.splits import Parts, make_splits
 from milbench.components import Component
-from milbench.errors import Problems, Refusal, count, some, suggest
+from milbench.errors import Problems, Refusal, some
+from milbench.features.weights import EncoderSpec
+from milbench.slides.stain import Stain
+from milbench.slides.tiling import Recipe
 from milbench.study import checks
-from milbench.study.feature_sets import FeatureSet, survey
+from milbench.study.datasets import Prepared, prepare_datasets
+from milbench.study.feature_sets import FeatureSet
+from milbench.study.inventory import Inventory, Source
 from milbench.study.loading import load_study
+from milbench.study.pretraining import pretraining_slides
 from milbench.study.schema import Entry, Study, Trained
 
 MAX_RUNS = 200_000
@@ -22,60 +26,57 @@ MAX_RUNS = 200_000
 
 @dataclass(frozen=True)
 class Configuration:
-    features: FeatureSet
+    by_split: dict[str, FeatureSet]
+    """Usually the same feature set for every split."""
     model: Entry[Trained]
     augmentation: Entry[Component[Augmentation]]
-    splits: dict[str, Parts]
-    trained_on: FeatureSet | None = None
-    """Set for an external test set."""
     tuned: bool = False
 
     @property
+    def features(self) -> FeatureSet:
+        """The first split's, for all that they have in common."""
+        return next(iter(self.by_split.values()))
+
+    @property
     def names(self) -> dict[str, str]:
-        own = {
-            "model": self.model.label + TUNED * self.tuned,
-            "augmentation": self.augmentation.label,
-        }
-        return self.features.names | own
+        model = self.model.label + TUNED * self.tuned
+        return self.features.names | {"model": model, "augmentation": self.augmentation.label}
 
     @property
     def runs(self) -> int:
-        return len(self.splits) * self.model.value.training.seeds
+        return len(self.by_split) * self.model.value.training.seeds
 
 
 @dataclass(frozen=True)
 class Plan:
     study: Study
-    cohorts: dict[str, Cohort]
-    splits: dict[str, dict[str, Parts]]
-    feature_sets: list[FeatureSet]
-    configurations: list[Configuration]
-    notices: list[str]
+    inventory: Inventory
+    datasets: dict[str, Prepared]
+    pretraining: dict[str, list[Source]] = field(default_factory=dict)
+    """For each encoder that SimCLR trains on a folder, its slides."""
+    feature_sets: list[FeatureSet] = field(default_factory=list)
+    configurations: list[Configuration] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
 
 
 def make_plan(path: Path) -> Plan:
     """Raises a Refusal that names all that is wrong with the study, its tables or its files."""
     problems = Problems()
     study = load_study(path, problems)
-    plan = Plan(study, {}, {}, [], [], [])
     with problems.gather("output"):
         checks.check_output(study)
+    inventory = Inventory(study.output, study.digests)
+    plan = Plan(study, inventory, prepare_datasets(study, inventory, problems))
     for encoder in study.encoders:
-        if not study.output.encoder(encoder.value.key).exists():
-            with problems.gather(f"encoder {encoder.label}"):
-                encoder.value.from_source()
-    for name in sorted(study.datasets, key=lambda key: bool(study.datasets[key].external_for)):
-        with problems.gather(f"dataset {name}"):
-            _add_dataset(plan, name, problems)
-    own_splits = [
-        each for name, each in plan.splits.items() if not study.datasets[name].external_for
-    ]
-    checks.check_validation(
-        study, [parts for each in own_splits for parts in each.values()], problems
-    )
-    checks.check_analysis(study, plan.cohorts, problems)
+        with problems.gather(f"encoder {encoder.label}"):
+            _check_encoder(plan, encoder)
+    checks.check_validation(study, plan.datasets, problems)
+    checks.check_analysis(study, plan.datasets, problems)
+    checks.check_stains(study, plan.datasets, problems)
     problems.refuse_if_any()
 
+    for name, dataset in plan.datasets.items():
+        plan.notices.extend(f"{name}: {notice}" for notice in dataset.notices())
     _add_configurations(plan)
     if not plan.configurations:
         raise Refusal(*plan.notices, "no model can work with these features and augmentations.")
@@ -84,72 +85,75 @@ def make_plan(path: Path) -> Plan:
     return plan
 
 
-def _add_dataset(plan: Plan, name: str, problems: Problems) -> None:
-    study, source = plan.study, plan.study.datasets[name].external_for
-    if source is not None:
-        trainable = [key for key, each in study.datasets.items() if each.external_for is None]
-        if source not in trainable:
-            raise Refusal(
-                "`external_for` must name a dataset that is trained on. "
-                f"{suggest(source, trainable)}"
-            )
-        if source not in plan.splits:
-            return  # it has been refused already
-    cohort = plan.cohorts[name] = load_cohort(study.datasets[name], plan.cohorts.get(source or ""))
-    warning = site_warning(site_by_label(cohort.named(), cohort.classes))
-    plan.notices.extend(f"{name}: {notice}" for notice in filter(None, [*cohort.notices, warning]))
-    with problems.gather(f"dataset {name}"):
-        plan.feature_sets.extend(survey(study, name, cohort))
-    if source is not None:
-        plan.splits[name] = dict.fromkeys(plan.splits[source], dict.fromkeys(cohort.files, "test"))
-    elif study.splits is not None:
-        plan.splits[name] = make_splits(study.splits, name, cohort, study.seed)
-
-
-def _trained_on(plan: Plan, features: FeatureSet) -> FeatureSet | None:
-    """For an external set, the feature set whose models it tests."""
-    if (source := plan.study.datasets[features.dataset].external_for) is None:
-        return None
-    for candidate in plan.feature_sets:
-        alike = candidate.encoder is features.encoder and candidate.width == features.width
-        if candidate.dataset == source and alike:
-            return candidate
-    raise Refusal(
-        f"dataset {features.dataset}: it must come in the same form as {source}: both as slides, "
-        "or both as features of one encoder."
-    )
+def _check_encoder(plan: Plan, encoder: Entry[EncoderSpec]) -> None:
+    study, spec = plan.study, encoder.value
+    if not study.output.encoder(spec.key).exists():
+        spec.from_source()
+    if spec.simclr and isinstance(spec.simclr.slides, Path):
+        recipe = Recipe(study.tiling, spec.simclr.mpp, study.seed)
+        found = pretraining_slides(
+            spec.simclr.slides, recipe, plan.inventory, plan.datasets.values()
+        )
+        plan.pretraining[encoder.label] = found
 
 
 def _add_configurations(plan: Plan) -> None:
-    study = plan.study
-    for dataset, splits in plan.splits.items():
-        used = {slide for parts in splits.values() for slide in parts}
-        if unused := sorted(plan.cohorts[dataset].files.keys() - used):
-            plan.notices.append(
-                f"{dataset}: In no split: {count(len(unused), 'slide')} ({some(unused, 5)})."
-            )
     left_out = defaultdict(list)
-    for features, model, augmentation in product(
-        plan.feature_sets, study.models, study.augmentations
-    ):
-        splits = plan.splits[features.dataset]
-        configuration = Configuration(
-            features, model, augmentation, splits, _trained_on(plan, features)
-        )
-        if reason := _obstacle(configuration):
-            left_out[reason].append(
-                f"{model.label} with {augmentation.label} on {features.dataset}"
-            )
-        else:
-            plan.configurations.append(configuration)
+    for by_split in _feature_sets(plan):
+        plan.feature_sets.extend(dict.fromkeys(by_split.values()))
+        for model, augmentation in product(plan.study.models, plan.study.augmentations):
+            configuration = Configuration(by_split, model, augmentation)
+            if reason := _obstacle(plan, configuration):
+                dataset = configuration.features.dataset
+                left_out[reason].append(f"{model.label} with {augmentation.label} on {dataset}")
+            else:
+                plan.configurations.append(configuration)
     for reason, names in left_out.items():
         plan.notices.append(f"Left out, because {reason}: {some(dict.fromkeys(names))}.")
 
 
-def _obstacle(configuration: Configuration) -> str | None:
-    model = configuration.model.value.component.type
-    augmentation = configuration.augmentation.value.type
-    if "coordinates" in model.needs | augmentation.needs and not configuration.features.has_coords:
+def _feature_sets(plan: Plan) -> Iterator[dict[str, FeatureSet]]:
+    study = plan.study
+    for name, dataset in plan.datasets.items():
+        pairs: list[tuple[Entry[EncoderSpec] | None, Entry[Stain | None]]]
+        stains = [s for s in study.stains if s.label in (dataset.stains or [s.label])]
+        pairs = (
+            [(None, Entry("none", None))]
+            if dataset.ready_made
+            else list(product(study.encoders, stains))
+        )
+        trained = plan.datasets[dataset.external_for or name]
+        for encoder, stain in pairs:
+            shared = FeatureSet(
+                name, dataset.sources, encoder, stain, dataset.max_tiles, study.seed
+            )
+            simclr = encoder.value.simclr if encoder else None
+            shared.encoder_key = encoder.value.key if encoder and not simclr else None
+            shared.reference = stain.value.given_reference if stain.value else None
+            if (simclr and simclr.slides == "training") or (stain.value and not shared.reference):
+                yield {
+                    split: replace(
+                        shared,
+                        split=split,
+                        training=[trained.sources[s] for s, p in parts.items() if p == "train"],
+                    )
+                    for split, parts in trained.splits.items()
+                }
+            else:
+                yield dict.fromkeys(dataset.splits, shared)
+
+
+def _obstacle(plan: Plan, configuration: Configuration) -> str | None:
+    model, augmentation = (
+        configuration.model.value.component.type,
+        configuration.augmentation.value.build(),
+    )
+    trained = plan.datasets[configuration.features.dataset].external_for
+    in_training = plan.datasets[trained or configuration.features.dataset].has_coords
+    if ("coordinates" in model.needs | augmentation.needs and not in_training) or (
+        "coordinates" in model.needs
+        and not plan.datasets[configuration.features.dataset].has_coords
+    ):
         return "tile coordinates are needed and the features have none"
     if lost := sorted(model.needs & augmentation.destroys):
         return f"the model needs the tiles' {' and '.join(lost)}, which the augmentation destroys"

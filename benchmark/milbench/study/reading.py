@@ -56,17 +56,20 @@ class Reader:
 
     def value(self, declared: Declared, given: object, where: str = "") -> Any:
         """Raises a Refusal unless `given` is valid for the option."""
-        if isinstance(declared.type, type) and dataclasses.is_dataclass(declared.type):
-            return self.section(declared.type, given, where)
         kinds = (declared.type, *get_args(declared.type))
         if given is None and declared.default is None:
             return None
+        for kind in kinds:
+            if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+                return self.section(kind, given, where)
         if isinstance(given, bool | int | float) and (str in kinds or Path in kinds):
             given = str(given)  # YAML reads `positive: 1` and `labels: 2024` as numbers
         if isinstance(given, bool) and (int in kinds or float in kinds):
             raise Refusal(f"expected a number, but found {_shown(given)}.")
         if given == "" and Path in kinds:
             raise Refusal("expected a path, but found nothing.")
+        if isinstance(given, str) and list[str] in kinds and str not in kinds:
+            given = [given]
         try:
             value = _adapter(declared.type, declared.option).validate_python(given)
         except ValidationError as error:

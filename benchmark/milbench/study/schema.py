@@ -7,10 +7,12 @@ from typing import Annotated, Generic, TypeVar
 from milbench.augment import Augmentation
 from milbench.cohort.dataset import Dataset
 from milbench.cohort.splits import Scheme
+from milbench.cohort.variants import Variant
 from milbench.components import Component
 from milbench.features.weights import EncoderSpec
 from milbench.models import Model
 from milbench.options import Option
+from milbench.slides.stain import Stain
 from milbench.slides.tiling import Tiling
 from milbench.storage import Digests, OutputFolder
 from milbench.study.search import Search
@@ -36,10 +38,12 @@ class Focus:
     baseline_augmentation: Annotated[str | None, Option("by default none, or else the first")] = (
         None
     )
+    baseline_stain: Annotated[str | None, Option("by default none, or else the first")] = None
+    distances: Annotated[bool, Option("show the cosine distances between tiles")] = False
 
     @property
     def baselines(self) -> dict[str, str]:
-        named = {k.removeprefix("baseline_"): v for k, v in vars(self).items() if k != "metric"}
+        named = {k.removeprefix("baseline_"): v for k, v in vars(self).items() if "baseline" in k}
         return {axis: label for axis, label in named.items() if label is not None}
 
 
@@ -77,8 +81,11 @@ class Study:
     output: OutputFolder
     digests: Digests
     seed: int
-    datasets: dict[str, Dataset]
+    datasets: dict[str, Dataset | Variant]
     tiling: Tiling
+    tilings: dict[str, Tiling]
+    """Each dataset's own."""
+    stains: list[Entry[Stain | None]]
     encoders: list[Entry[EncoderSpec]]
     models: list[Entry[Trained]]
     augmentations: list[Entry[Component[Augmentation]]]

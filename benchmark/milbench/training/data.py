@@ -38,11 +38,14 @@ class CappedBags:
     def __init__(self, part: Part, max_tiles: int | None, draws: Draws) -> None:
         self.targets = part.targets.to(draws.device)
         self._samples = [
-            Sample(slide.features, target, slide.coords)
-            for slide, target in zip(part.slides, self.targets, strict=True)
+            Sample(slide.features, self.targets[index], slide.coords, index)
+            for index, slide in enumerate(part.slides)
         ]
-        self._max_tiles = max_tiles
+        self._slides, self._max_tiles = part.slides, max_tiles
         self._draws = draws
+
+    def spread(self) -> Tensor:
+        return _moments(self._slides)[1].sqrt().float().to(self.targets.device)
 
     def __len__(self) -> int:
         return len(self._samples)
@@ -51,8 +54,7 @@ class CappedBags:
         sample = self._samples[index]
         tiles = sample.features.shape[0]
         if self._max_tiles is not None and tiles > self._max_tiles:
-            rows = self._draws.subset(tiles, self._max_tiles).sort().values
-            sample = sample.take(rows.to(sample.features.device))
+            sample = sample.thinned(self._max_tiles, self._draws)
         return on_device(sample, self.targets.device)
 
 
@@ -61,7 +63,7 @@ def on_device(sample: Sample, device: torch.device) -> Sample:
     if sample.features.dtype is torch.float32 and sample.features.device == device:
         return sample
     coords = None if sample.coords is None else sample.coords.to(device)
-    return Sample(sample.features.to(device).float(), sample.target, coords)
+    return sample._replace(features=sample.features.to(device).float(), coords=coords)
 
 
 class Scaler(nn.Module):
@@ -77,15 +79,20 @@ class Scaler(nn.Module):
 
     @staticmethod
     def fit(slides: Sequence[Slide]) -> "Scaler":
-        tiles = sum(slide.features.shape[0] for slide in slides)
-        mean, mean_square = torch.stack([_sums(slide) for slide in slides]).sum(0) / tiles
-        variance = mean_square - mean.square()
-        # What is left of a constant feature's variance is rounding, which must not be blown up.
-        scale = torch.where(variance > 1e-10 * mean_square, variance.rsqrt(), 1.0)
+        mean, variance = _moments(slides)
+        scale = torch.where(variance > 0, variance.rsqrt(), 1.0)
         return Scaler(scale.float(), (-mean * scale).float())
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.addcmul(self.shift, features, self.scale)
+
+
+def _moments(slides: Sequence[Slide]) -> tuple[Tensor, Tensor]:
+    tiles = sum(slide.features.shape[0] for slide in slides)
+    mean, mean_square = torch.stack([_sums(slide) for slide in slides]).sum(0) / tiles
+    variance = mean_square - mean.square()
+    # What is left of a constant feature's variance is rounding, which must not be blown up.
+    return mean, torch.where(variance > 1e-10 * mean_square, variance, 0.0)
 
 
 def _sums(slide: Slide) -> Tensor:

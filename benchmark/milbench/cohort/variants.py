@@ -1,0 +1,113 @@
+"""Datasets made from other datasets, whose features they share."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any
+
+import polars as pl
+
+from milbench.cohort.cohort import Cohort
+from milbench.cohort.dataset import Stains
+from milbench.cohort.labels import class_names, fold_label
+from milbench.cohort.splits import Parts, shuffle_key
+from milbench.errors import Refusal, some, suggest
+from milbench.options import Option
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variant:
+    of: Annotated[str | list[str], Option("a dataset above this one, or several to unite")]
+    where: Annotated[
+        dict[str, Any], Option("for columns of the label table, the value or values to keep")
+    ] = field(default_factory=dict)
+    max_train_per_class: Annotated[int | None, Option("training slides of each class", ge=1)] = None
+    max_tiles: Annotated[int | None, Option("tiles per bag, chosen once, for tests too", ge=1)] = (
+        None
+    )
+    stains: Stains = None
+
+    @property
+    def parents(self) -> list[str]:
+        return [self.of] if isinstance(self.of, str) else list(dict.fromkeys(self.of))
+
+    def __post_init__(self) -> None:
+        if not self.parents:
+            raise Refusal("`of` must name a dataset.")
+
+
+def unite(cohorts: dict[str, Cohort]) -> Cohort:
+    """Equal patient ids are one patient. Different slides with one id become `dataset/id`."""
+    files = {(slide, path) for cohort in cohorts.values() for slide, path in cohort.files.items()}
+    uses = Counter(slide for slide, _ in files)
+    ids = {
+        name: {slide: f"{name}/{slide}" if uses[slide] > 1 else slide for slide in cohort.files}
+        for name, cohort in cohorts.items()
+    }
+    rows = pl.concat(
+        cohort.named().with_columns(pl.col("slide_id").replace_strict(ids[name]))
+        for name, cohort in cohorts.items()
+    )
+    patients = pl.Series([fold_label(patient) for patient in rows["patient_id"]])
+    labels = pl.Series([fold_label(label) for label in rows["label"]])
+    rows = rows.with_columns(pl.col("patient_id").min().over(patients), folded=labels)
+    distinct = rows.unique(["slide_id", "patient_id", "folded"], keep="first", maintain_order=True)
+    if torn := distinct.filter(pl.col("slide_id").is_duplicated())["slide_id"].unique().to_list():
+        raise Refusal(f"its datasets disagree on the patient or label of {some(sorted(torn))}.")
+
+    def column(name: str) -> dict[str, str]:
+        return {
+            ids[parent][slide]: cell
+            for parent, cohort in cohorts.items()
+            for slide, cell in cohort.column(name).items()
+        }
+
+    paths = {ids[n][slide]: path for n, c in cohorts.items() for slide, path in c.files.items()}
+    first = next(iter(cohorts.values()))
+    return _relabelled(distinct.drop("folded"), replace(first, files=paths, column=column))
+
+
+def filtered(cohort: Cohort, where: dict[str, Any]) -> Cohort:
+    kept = set(cohort.files)
+    for column, given in where.items():
+        cells = cohort.column(column)
+        present = {fold_label(cell): cell for cell in cells.values()}
+        wanted = [
+            fold_label(str(value)) for value in (given if isinstance(given, list) else [given])
+        ]
+        if absent := [value for value in wanted if value not in present]:
+            hint = suggest(absent[0], sorted(present.values()))
+            raise Refusal(f"no slide has '{absent[0]}' in the column '{column}'. {hint}")
+        kept &= {slide for slide, cell in cells.items() if fold_label(cell) in wanted}
+    return _relabelled(cohort.named().filter(pl.col("slide_id").is_in(kept)), cohort)
+
+
+def restricted(parts: Parts, cohort: Cohort, per_class: int | None, salt: str) -> Parts:
+    """A parent's split, on the variant's slides. Smaller training parts lie within larger ones."""
+    labels = dict(cohort.slides.select("slide_id", "label").rows())
+    kept, trained = set(), Counter[int]()
+    for slide in sorted(labels.keys() & parts.keys(), key=lambda name: shuffle_key(salt, name)):
+        trained[labels[slide]] += parts[slide] == "train"
+        if parts[slide] != "train" or per_class is None or trained[labels[slide]] <= per_class:
+            kept.add(slide)
+    return {slide: part for slide, part in parts.items() if slide in kept}
+
+
+def _relabelled(rows: pl.DataFrame, like: Cohort) -> Cohort:
+    """A cohort of rows whose labels are names, with the classes that are left."""
+    names = class_names(rows["label"])
+    if len(names) < 2:
+        raise Refusal(f"it needs two classes, but has {some(names.values()) or 'no slides'}.")
+    order = list(names)
+    named = None if like.positive is None else fold_label(like.classes[like.positive])
+    labels = pl.Series([order.index(fold_label(label)) for label in rows["label"]])
+    slides = rows.with_columns(label=labels).sort("slide_id")
+    files = {slide: like.files[slide] for slide in slides["slide_id"]}
+    return replace(
+        like,
+        slides=slides,
+        files=files,
+        classes=list(names.values()),
+        positive=None if len(order) > 2 else order.index(named) if named in order else 1,
+        notices=[],
+        column=lambda name: {s: cell for s, cell in like.column(name).items() if s in files},
+    )
