@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from milbench.analysis.results import SLIDE_COLUMNS, Results
-from milbench.pipeline.results import DISTANCES, IMPORTANCE, TRIALS
+from milbench.pipeline.results import DISTANCES, GANS, IMPORTANCE, TRIALS, VERSIONS
 from milbench.training.classification import Scored
 
 
@@ -19,10 +19,13 @@ def results_of(
     dataset="d",
     classes=("a", "b"),
     shared_noise=False,
+    fixed=False,
 ):
     """`skills` maps (model, augmentation) to how far its logits lean to the right class."""
     labels = (np.arange(patients) % len(classes)).repeat(copies)
-    cohort = pl.DataFrame({"patient_id": [f"p{n}" for n in np.arange(patients).repeat(copies)]})
+    cohort = pl.DataFrame(
+        {"patient_id": [f"{dataset} {n}" for n in np.arange(patients).repeat(copies)]}
+    )
     cohort = cohort.with_columns(
         dataset=pl.lit(dataset),
         slide_id=pl.format("s{}", pl.int_range(pl.len())),
@@ -84,7 +87,10 @@ def results_of(
             ]
         ),
         cohort=cohort,
-        splits=cohort.select("dataset", "slide_id", split=splits),
+        # Only whether every split tests the same slides is read from this.
+        splits=pl.DataFrame(
+            {"dataset": dataset, "split": range(splits), "part": "test"}
+        ).with_columns(slide_id=pl.col("split") * (not fixed)),
         slides=pl.DataFrame(slides, SLIDE_COLUMNS),
         runs=runs,
         predictions=pl.concat(predictions),
@@ -92,6 +98,8 @@ def results_of(
         trials=pl.DataFrame(schema=TRIALS),
         importance=pl.DataFrame(schema=IMPORTANCE),
         distances=pl.DataFrame(schema=DISTANCES),
+        gans=pl.DataFrame(schema=GANS),
+        versions=pl.DataFrame(schema=VERSIONS),
         settings={"seed": "0"},
     )
 

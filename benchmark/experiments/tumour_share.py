@@ -1,24 +1,19 @@
 """Does mixing hurt when few tiles carry the label, and does guided pairing help?
 
-    python benchmark/experiments/tumour_share.py TILES FOLDER
+    cd benchmark && python -m experiments.tumour_share TILES FOLDER
 
-TILES holds the colorectal tiles of Kather et al. (Sci Rep 6:27988, 2016) as JPEG, in a folder per
-tissue class, with the patient as `CRC-Prim-HE-NN` in each name. The tiles are real; the bags are
-synthetic, each from one patient's tiles.
+The tiles are real (see tiles.py); the bags are synthetic, each from one patient's tiles.
 """
 
 import json
 import sys
 from pathlib import Path
 
-import cv2
 import h5py
 import numpy as np
 
 import milbench
-from milbench.features.embedding import Embedder
-from milbench.features.weights import TimmSettings, timm_encoder
-from milbench.storage import Digests, OutputFolder
+from experiments.tiles import embedded_tiles
 
 SIDE, BAGS_PER_PATIENT, TUMOUR_TILES = 8, 12, (1, 4, 16)
 NORMAL = ("adipose", "debris", "lympho", "mucosa", "stroma")
@@ -44,10 +39,8 @@ STUDY = {
 
 
 def main(tiles: Path, folder: Path) -> None:
-    paths = sorted(path for kind in (*NORMAL, "tumor") for path in (tiles / kind).glob("*.jpg"))
-    kinds = np.array([path.parent.name for path in paths])
-    patients = np.array([path.name.partition("CRC-Prim-HE-")[2][:2] for path in paths])
-    features, rng = embed(paths, folder), np.random.default_rng(0)
+    features, kinds, patients = embedded_tiles(tiles, (*NORMAL, "tumor"), folder)
+    rng = np.random.default_rng(0)
     coords = np.array(list(np.ndindex(SIDE, SIDE))) * 150
     datasets = {}
     for count in TUMOUR_TILES:
@@ -63,16 +56,6 @@ def main(tiles: Path, folder: Path) -> None:
         datasets[own.name] = {"labels": f"{own.name}/labels.csv", "features": own.name}
     (folder / "tumour-share.yaml").write_text(json.dumps(STUDY | {"datasets": datasets}))
     milbench.run(folder / "tumour-share.yaml")
-
-
-def embed(paths: list[Path], folder: Path) -> np.ndarray:
-    spec = timm_encoder("resnet18.tv_in1k", TimmSettings(), Digests(OutputFolder(folder), folder))
-
-    def read(index: int, _: int, out: np.ndarray) -> None:
-        out[:] = cv2.imread(paths[index], cv2.IMREAD_COLOR_RGB)
-
-    indices = np.arange(len(paths)).repeat(2).reshape(-1, 2)
-    return np.concatenate(list(Embedder(spec.from_source(), 150).embed(read, indices)))
 
 
 def draw_bag(

@@ -5,6 +5,7 @@ import importlib
 import inspect
 import pkgutil
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any, Generic, TypeVar
 from milbench.errors import Refusal, describe, suggest
 
 T = TypeVar("T")
+_BESIDE_STUDIES: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -64,10 +66,10 @@ def _find_own(reference: str, base: type[T], folder: Path) -> Component[T]:
     top = reference.partition(":")[0].partition(".")[0]
     importlib.invalidate_caches()
     beside = PathFinder.find_spec(top, [str(folder)]) is not None
-    if beside:
-        # A notebook may hold an earlier edit of this module, or another study's of the same name.
-        for stale in [name for name in sys.modules if name.partition(".")[0] == top]:
-            del sys.modules[stale]
+    # Afresh, so that what is loaded from the folder is what this class needs, as it is now.
+    for stale in _BESIDE_STUDIES & sys.modules.keys():
+        del sys.modules[stale]
+    earlier = set(sys.modules)
     try:
         own = _import(reference, folder if beside else None)
     except Exception as error:  # the user's module can raise anything
@@ -75,17 +77,34 @@ def _find_own(reference: str, base: type[T], folder: Path) -> Component[T]:
             f"cannot import '{reference}' ({describe(error)}). Write it as package.module:Class, "
             "with the module installed or beside the study file."
         ) from error
+    helpers = _modules_in(folder, sys.modules.keys() - earlier)
+    _BESIDE_STUDIES.update(helpers)
     if not (isinstance(own, type) and issubclass(own, base)) or top == "__main__":
         raise Refusal(
             f"'{reference}' must be a subclass of {base.__module__}.{base.__name__}, "
             "in a module that workers can import."
         )
+    sources = {
+        ancestor.__module__: inspect.getfile(ancestor)
+        for ancestor in own.__mro__
+        if ancestor.__module__.partition(".")[0] not in {"builtins", "torch", "milbench"}
+    } | helpers
     digest = hashlib.sha256()
-    for ancestor in own.__mro__:
-        if ancestor.__module__.partition(".")[0] not in {"builtins", "torch", "milbench"}:
-            digest.update(Path(inspect.getfile(ancestor)).read_bytes())
+    for _, file in sorted(sources.items()):
+        digest.update(Path(file).read_bytes())
     root = folder if beside else Path(inspect.getfile(own)).parents[_depth(own)]
     return Component(reference, source_digest=digest.hexdigest(), import_root=root)
+
+
+def _modules_in(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    """The file of each of these modules that was imported from the folder itself."""
+    files = {name: getattr(sys.modules[name], "__file__", None) or "" for name in names}
+    tops = {name: folder / name.partition(".")[0] for name in files}
+    return {
+        name: file
+        for name, file in files.items()
+        if Path(file).is_relative_to(tops[name]) or Path(file) == tops[name].with_suffix(".py")
+    }
 
 
 def _depth(own: type) -> int:

@@ -6,7 +6,7 @@ import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +62,9 @@ class OutputFolder:
     def colours(self, key: str) -> Path:
         return self.store / "stains" / f"{key}.json"
 
+    def gan(self, key: str) -> Path:
+        return self.store / "gans" / key
+
     def search(self, key: str) -> Path:
         return self.store / "searches" / f"{key}.json"
 
@@ -70,13 +73,15 @@ class OutputFolder:
 
 
 def content_key(*parts: object) -> str:
-    """A hash of plain values and components. A path stands for its file's contents."""
+    """A hash of plain values, settings and components. A path stands for its file's contents."""
     text = json.dumps(parts, sort_keys=True, default=_identity)
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
 def _identity(value: Any) -> object:
-    return file_digest(value) if isinstance(value, Path) else value.identity
+    if isinstance(value, Path):
+        return file_digest(value)
+    return value.identity if hasattr(value, "identity") else asdict(value)
 
 
 @contextmanager
@@ -114,31 +119,32 @@ def _parts(path: Path) -> list[Path]:
 
 
 class Digests:
-    """Remembers file digests by relative path, size and time, so that a rerun reads no slide."""
+    """Remembers what was read from a file, such as its digest, by relative path, size and time, so
+    that a rerun reads no slide."""
 
     def __init__(self, output: OutputFolder, base: Path) -> None:
         self._file = output.store / "digests.jsonl"
         self._base = base
-        self._known: dict[str, str] = {}
+        self._known: dict[tuple[str, str], Any] = {}
         self._unsaved: list[str] = []
         if self._file.exists():
             for line in self._file.read_text().splitlines():
                 with suppress(ValueError):  # a killed process may leave half a line
-                    stamp, digest = json.loads(line)
-                    self._known[stamp] = digest
+                    stamp, fact, value = json.loads(line)
+                    self._known[stamp, fact] = value
 
     def stamp(self, path: Path) -> str:
         """Take this before reading the file, so that a change during the reading is noticed."""
         states = [(state.st_size, state.st_mtime_ns) for state in map(os.stat, _parts(path))]
         return f"{os.path.relpath(path, self._base)} {states}"
 
-    def recall(self, stamp: str) -> str | None:
-        return self._known.get(stamp)
+    def recall(self, stamp: str, fact: str = "digest") -> Any:
+        return self._known.get((stamp, fact))
 
-    def remember(self, stamp: str, digest: str) -> None:
-        if self._known.get(stamp) != digest:
-            self._known[stamp] = digest
-            self._unsaved.append("\n" + json.dumps([stamp, digest]))
+    def remember(self, stamp: str, value: object, fact: str = "digest") -> None:
+        if self._known.get((stamp, fact)) != value:
+            self._known[stamp, fact] = value
+            self._unsaved.append("\n" + json.dumps([stamp, fact, value]))
 
     def save(self) -> None:
         with self._file.open("a") as file:

@@ -45,7 +45,7 @@ def _slide_row(folder: Path, slide: Path, side: int) -> Row:
     spec.export(output.encoder(spec.key))
     started = time.perf_counter()
     with peak_memory(notes):
-        tiles = recipe.key(Tiler(output, SEAT)(TileJob(slide, None, recipe)))
+        tiles = recipe.key(Tiler(output, SEAT)(TileJob(slide, None, recipe, 0.25)), 0.25)
     with peak_memory(notes):
         SlideEmbedder(output, spec, SEAT)(EmbedJob(slide, tiles, "slide", spec.key))
     count = len(store.map_features(output.features("slide"))[0])

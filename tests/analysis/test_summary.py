@@ -10,6 +10,8 @@ from scipy import stats
 from made_up import results_of, with_scores
 from milbench.analysis.intervals import holm, nadeau_bengio
 from milbench.analysis.summary import Analysis, wins_and_losses
+from milbench.reporting.dataset import DatasetView
+from milbench.reporting.findings import findings
 
 WORKED = [0.05, 0, 0.10, 0.05, -0.05, 0.10, 0.05, 0.10]
 
@@ -132,3 +134,34 @@ def test_equal_learners_are_rarely_told_apart_and_unequal_ones_usually_are():
     )
     assert ours < 0.1 < 0.4 < naive
     assert power > 0.75
+
+
+def test_several_splits_with_one_test_set_get_the_bootstrap_on_shared_runs():
+    results = results_of(
+        {("a", "none"): 0.5, ("b", "none"): 0.5}, patients=30, fixed=True, shared_noise=True
+    )
+    lost = results.only((pl.col("model") == "a") | (pl.col("split") != "0"))
+    row = Analysis(lost).comparisons.filter(metric="auc").row(0, named=True)
+    assert (row["method"], row["difference"], row["ci_low"], row["ci_high"]) == (
+        "bootstrap",
+        0,
+        0,
+        0,
+    )
+
+
+def test_losing_the_hard_splits_does_not_make_a_winner():
+    a = np.array([0.5, 0.5, 0.9, 0.91, 0.92])[:, None]
+    b = np.array([np.nan, np.nan, 0.8, 0.811, 0.82])[:, None]
+    said = " ".join(
+        findings(DatasetView(Analysis(with_scores({("b", "none"): b, ("a", "none"): a})), "d"))
+    )
+    assert said.startswith("a has the best")
+    assert "Ranked last, for lacking scores on some splits: b." in said
+
+
+def test_a_lead_that_never_varies_is_not_called_a_tie():
+    results = with_scores({("a", "none"): [[1.0]] * 5, ("b", "none"): [[0.5]] * 5})
+    assert findings(DatasetView(Analysis(results), "d"))[1:] == [
+        "Its lead over b cannot be tested, because it never varies."
+    ]

@@ -27,7 +27,11 @@ def outputs(augmentation, bags, labels, times=1, seed=0):
 @given(st.lists(st.integers(1, 40), min_size=2, max_size=2), st.integers(0, 99))
 def test_every_augmentation_keeps_its_promises(sizes, seed):
     bags = [torch.randn(size, 5) for size in sizes]
-    for kind in (kind for kind in built_in(Augmentation).values() if kind is not Chain):
+    for kind in (
+        kind
+        for kind in built_in(Augmentation).values()
+        if kind.name not in ("chain", "generated", "balancing")
+    ):
         (first,), (again,) = (outputs(kind(), bags, [0, 1], seed=seed) for _ in range(2))
         assert torch.equal(first.features, again.features)
         assert first.features.isfinite().all()

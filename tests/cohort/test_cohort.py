@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from milbench.cohort.cohort import load_cohort
 from milbench.cohort.dataset import Columns, Dataset
+from milbench.cohort.splits import FromColumn, make_splits
 from milbench.cohort.tables import read_table, write_csv
 from milbench.errors import Refusal
 
@@ -113,3 +114,23 @@ def test_written_text_is_no_formula_and_reads_back(tmp_path_factory, names):
     write_csv(pl.DataFrame({"slide_id": names, "other": "x"}), path)
     assert not any(cell[0] in "=+-@" for cell in pl.read_csv(path, infer_schema=False)["slide_id"])
     assert read_table(path, ["slide_id"]).select(name="slide_id")["name"].to_list() == names
+
+
+def test_a_label_map_merges_and_drops_labels_and_must_cover_them(load):
+    text = CLEAN.replace("1e5,01,pos", "1e5,01,Maybe").replace("3,neg", "3,2")
+    cohort = load(text, label_map={"pos": "ill", "maybe": "ill", "neg": "well", 2: None})
+    assert cohort.named()["label"].to_list() == ["ill", "ill", "well"]
+    with pytest.raises(Refusal, match="label_map lacks 2, Maybe"):
+        load(text, label_map={"pos": 1, "neg": 0})
+
+
+def test_the_bracs_workbook_is_refused_for_the_patient_that_its_split_leaks(real_data, tmp_path):
+    workbook = real_data / "tables" / "BRACS.xlsx"
+    for slide in pl.read_excel(workbook)["WSI Filename"]:
+        (tmp_path / f"{slide}.svs").touch()
+    cohort = load_cohort(
+        Dataset(labels=workbook, slides=tmp_path, columns=Columns(label="WSI label"))
+    )
+    assert (len(cohort.slides), len(cohort.classes)) == (547, 7)
+    with pytest.raises(Refusal, match=r"1 patient in more than one part: 67 \(train and val\)"):
+        make_splits(FromColumn(column="Set"), "", cohort, 0)

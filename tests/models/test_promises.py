@@ -9,7 +9,10 @@ from sklearn.metrics import roc_auc_score
 
 from helpers import grid_coords, new_run, planted_part
 from milbench.augment import Augmentation
+from milbench.augment.balancing import Balancing
 from milbench.augment.chain import Chain
+from milbench.augment.gan import Gan
+from milbench.augment.generated import Generated
 from milbench.augment.mixup import InterMixUp, IntraMixUp
 from milbench.components import built_in
 from milbench.models import Bag, Model
@@ -100,7 +103,11 @@ def test_learns_a_planted_signal(build):
     assert roc_auc_score(test.targets[:, 1], run.predict(test.slides).probabilities[:, 1]) > 0.9
 
 
-AUGMENTATIONS = [kind for kind in built_in(Augmentation).values() if kind is not Chain] + [
+AUGMENTATIONS = [
+    kind for kind in built_in(Augmentation).values() if kind not in (Chain, Generated, Balancing)
+] + [
+    partial(Generated, gan=Gan(size=8, width=32, epochs=1)),
+    partial(Balancing, versions=2),
     partial(IntraMixUp, pairing="spatial"),
     partial(InterMixUp, pairing="similar", pairs="any"),
 ]

@@ -12,6 +12,7 @@ from ruamel.yaml import YAML
 import milbench
 from helpers import REPOSITORY, slide_cohort, write_study
 from milbench.runtime.cluster import Cluster
+from milbench.runtime.tracking import MlflowClient, sqlite_uri
 from milbench.slides.synthetic import paint_slide, write_slide
 from milbench.study.plan import make_plan
 
@@ -106,3 +107,38 @@ def test_simclr_is_refused_slides_of_tested_patients(tmp_path):
     keys["encoders"] = [{"name": "test_resnet", "simclr": {"slides": "more"}}]
     with pytest.raises(milbench.Refusal, match=r"must not see .* P2_second"):
         milbench.check(write_study(tmp_path, **keys))
+
+
+def test_the_bright_study(tmp_path):
+    study = YAML(typ="safe").load(REPOSITORY / "configs" / "bright.yaml")
+    subtypes = ["PB", "UDH", "ADH", "FEA", "DCIS", "IC"]
+    labels = [*subtypes, "PB", "N", *subtypes, "PB", "IC"]
+    parts = ["Training"] * 8 + ["Testing"] * 6 + ["Validation"] * 2
+    columns = {
+        "WSI Filename": [f"s{n}" for n in range(16)],
+        "Patient Id": range(16),
+        "WSI label": labels,
+        "Set": parts,
+    }
+    pl.DataFrame(columns).write_excel(tmp_path / "labels.xlsx")
+    for number in range(16):
+        image = paint_slide(256, 0.5, number % 2, np.random.default_rng(number))
+        write_slide(tmp_path / f"s{number}.svs", image, 4)
+    for dataset in study["datasets"].values():
+        dataset.update(labels="labels.xlsx", slides=".")
+    for arm in study["augmentations"]:
+        arm.get("gan", {}).update(size=8, width=32, epochs=2)
+    study["output"], study["tiling"]["size"], study["training"]["epochs"] = "out", 64, 1
+    (tmp_path / "study.yaml").write_text(json.dumps(study))
+
+    runs = milbench.run(tmp_path / "study.yaml", quiet=True)
+    assert runs.select("status", "n_train", "n_val", "n_test").rows() == [("ok", 7, 2, 6)] * 10
+    assert len(list(tmp_path.glob("out/store/gans/*"))) == 2 * 2  # two arms share the cGAN
+    counts = pl.read_csv(tmp_path / "out" / "tables" / "three-classes-balancing.csv")
+    assert counts.filter(augmentation="transforms + cGAN")["bags"].to_list() == [40] * 3
+    assert "class fidelity" in (tmp_path / "out" / "report.html").read_text()
+    client = MlflowClient(sqlite_uri(tmp_path / "out" / "mlflow.db"))
+    gans = client.search_runs(["1"], "run_name LIKE 'GAN of %'")
+    assert [len(client.get_metric_history(run.info.run_id, "generator_loss")) for run in gans] == [
+        2
+    ] * 6

@@ -42,7 +42,9 @@ def test_only_what_changed_is_computed(tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(Cluster, "start", lambda _: pytest.fail("Ray was started"))
-        patch.setattr(Slide, "resolution", lambda *_: pytest.fail("a slide was read"))
+        patch.setattr(Slide, "stated_mpp", property(lambda _: pytest.fail("a slide was read")))
+        keys["datasets"]["cohort"]["mpp"] = 0.3  # which no slide here needs
+        write_study(tmp_path, **keys)
         labels = read_csv(tmp_path / "labels.csv")
         labels.with_columns(labels["label"].reverse()).write_csv(tmp_path / "labels.csv")
         assert milbench.embed(study, quiet=True).equals(slides)

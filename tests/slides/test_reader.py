@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from milbench.errors import SlideError
 from milbench.slides import jpeg
-from milbench.slides.reader import Slide
+from milbench.slides.reader import Slide, resolution
 from milbench.slides.synthetic import paint_slide, write_slide
 
 
@@ -110,6 +110,6 @@ def test_a_damaged_tile_is_never_passed_on(slides, tmp_path, damage):
 def test_a_resolution_is_never_guessed(tmp_path, stated, message):
     write_slide(tmp_path / "a.svs", np.zeros((64, 64, 3), np.uint8), stated)
     with Slide(tmp_path / "a.svs") as slide:
-        assert slide.resolution(0.4) == 0.4
+        assert resolution(slide.path, slide.stated_mpp, 0.4) == 0.4
         with pytest.raises(SlideError, match=message):
-            slide.resolution(None)
+            resolution(slide.path, slide.stated_mpp, None)

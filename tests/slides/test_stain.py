@@ -95,9 +95,7 @@ def test_normalisation_brings_real_patients_closer_together(real_data, name):
     before, after = [], []
     for path in sorted((real_data / "colon" / "slides").glob("*.S1.svs")):
         with Slide(path) as slide:
-            tiles = place_tiles(
-                slide, slide.resolution(None), Tiling(mpp=2, size=64, min_tissue=0.9)
-            )
+            tiles = place_tiles(slide, slide.stated_mpp, Tiling(mpp=2, size=64, min_tissue=0.9))
             view, image = (
                 slide.view(tiles.footprint, 64),
                 np.empty((len(tiles.coords), 64, 64, 3), np.uint8),

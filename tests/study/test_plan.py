@@ -1,8 +1,9 @@
+import h5py
 import numpy as np
 import pytest
 
 import milbench
-from helpers import feature_cohort, write_study
+from helpers import feature_cohort, grid_coords, read_csv, slide_cohort, write_study
 from milbench.study.plan import make_plan
 
 POSITIONAL = """
@@ -164,3 +165,59 @@ def test_a_users_source_is_part_of_the_key(folder):
         (folder / "own.py").write_text(POSITIONAL.format(need="order") + comment)
         identities.append(make_plan(study).study.models[0].value.component.identity)
     assert identities[0] == identities[1] != identities[2]
+
+
+def test_the_plan_says_where_a_grid_is_missing_or_goes_unseen(tmp_path):
+    keys = slide_cohort(tmp_path, count=4, side=256) | {"models": ["mean", "grid_attention"]}
+    (notice,) = make_plan(write_study(tmp_path, **keys, augmentations=["grid_transforms"])).notices
+    assert "do not read position" in notice
+    assert "grid_attention" not in notice
+    plan = make_plan(write_study(tmp_path, **keys | {"tiling": {"random": 9}}))
+    assert "`tiling.random` makes none: grid_attention" in plan.notices[0]
+
+    scattered = np.random.default_rng(0).integers(9000, size=(50, 2))
+    for number in range(4):
+        with h5py.File(tmp_path / f"s{number}.h5", "w") as file:
+            file["features"], file["coords"] = (
+                np.ones((50, 3)),
+                scattered if number == 2 else grid_coords(50),
+            )
+    keys["datasets"] = {"a": {"labels": "labels.csv", "features": "."}}
+    assert "do not lie on one (s2, for one)" in make_plan(write_study(tmp_path, **keys)).notices[0]
+
+
+def test_so_is_the_source_of_its_helpers(folder):
+    (folder / "own.py").write_text("import own_helper" + POSITIONAL.format(need="order"))
+    study, identities = write_study(folder, models=["own:Positional"]), []
+    for text in ("a = 1", "a = 1", "a = 22"):
+        (folder / "own_helper.py").write_text(text)
+        identities.append(make_plan(study).study.models[0].key)
+    assert identities[0] == identities[1] != identities[2]
+
+
+def test_an_external_set_is_tiled_like_its_training_set(tmp_path):
+    keys = slide_cohort(tmp_path, count=4, side=256)
+    read_csv(tmp_path / "labels.csv").with_columns(patient_id="slide_id").write_csv(
+        tmp_path / "other.csv"
+    )
+    keys["datasets"]["cohort"]["tiling"] = {"mpp": 1, "size": 32}
+    keys["datasets"]["small"] = {"of": "cohort", "max_tiles": 4}
+    keys["datasets"]["abroad"] = {
+        "labels": "other.csv",
+        "slides": "slides",
+        "external_for": "small",
+    }
+    tilings = make_plan(write_study(tmp_path, **keys)).study.tilings
+    assert (tilings["abroad"].mpp, tilings["abroad"].size) == (1, 32)
+
+
+def test_what_could_never_be_built_is_refused_before_any_work(tmp_path):
+    feature_cohort(tmp_path, classes="abc")
+    search = {"augmentations": {"intra_mixup": {"neighbours": {"low": 2, "high": 9}}}}
+    keys = {
+        "augmentations": ["intra_mixup"],
+        "search": search,
+        "splits": {"folds": 2, "validation": 0.3},
+    }
+    found = problems(write_study(tmp_path, models=[{"name": "dtfd", "distil": "maxs"}], **keys))
+    assert ["Use afs" in found[0], "no effect on random pairing" in found[1]] == [True, True]

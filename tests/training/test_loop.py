@@ -15,6 +15,7 @@ from milbench.models.abmil import ABMIL
 from milbench.models.mean import MeanPool
 from milbench.training.data import Part, Scaler, Slide
 from milbench.training.loop import train
+from milbench.training.settings import Training
 
 SMALL = partial(ABMIL, width=16, attention_width=8)
 
@@ -119,3 +120,13 @@ def test_dropout_keeps_the_expected_embedding():
     noisy = model(Bag(tile.expand(20_000, 1, 4), noise=torch.rand(20_000, 1, 8))).logits
     assert noisy.std(0).min() > 0.01
     torch.testing.assert_close(noisy.mean(0), model(Bag(tile)).logits[0], atol=0.02, rtol=0)
+
+
+def test_restarts_match_torchs_schedule():
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.1)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingWarmRestarts(optimizer, 6)
+    for epoch in range(14):
+        ours = Training(lr=0.1, schedule="cosine", restart_every=6).learning_rate(epoch)
+        assert ours == pytest.approx(schedule.get_last_lr()[0])
+        optimizer.step()
+        schedule.step()

@@ -13,31 +13,33 @@ from milbench.training.classification import BY_PATIENT
 
 DRAWS = 2000
 
+Replicates = dict[tuple[str, ...], dict[tuple[str, int], np.ndarray]]
+"""By (*configuration, metric), and then by (split, seed)."""
 
-def replicates(
-    results: Results, dataset: str, metrics: list[str]
-) -> dict[tuple[str, ...], np.ndarray]:
-    """Each (*configuration, metric) under the same draws, so that differences are paired.
 
-    A draw applies to all of a configuration's runs, whose scores are then averaged.
-    """
+def replicates(results: Results, dataset: str, metrics: list[str]) -> Replicates:
+    """Every run's scores under the same draws, so that differences are paired."""
     results = results.only(pl.col("dataset") == dataset)
     if results.predictions.is_empty():
         return {}
     patients, counts = _draw_patients(results.predictions)
-    found: dict[tuple[str, ...], dict[str, list[np.ndarray]]] = defaultdict(
-        lambda: defaultdict(list)
-    )
+    found: Replicates = defaultdict(dict)
     for run in each_run(results):
         slides = replace(run.scored, weights=counts[:, np.searchsorted(patients, run.patients)])
         for metric in metrics:
             scored = slides.by_patient(run.patients) if metric.startswith(BY_PATIENT) else slides
             values = scored.metric(metric.removeprefix(BY_PATIENT))
-            found[*run.configuration, metric][run.split].append(values)
-    return {
-        key: np.mean([np.mean(seeds, 0) for seeds in splits.values()], 0)
-        for key, splits in found.items()
-    }
+            if not np.isnan(values).all():
+                found[*run.configuration, metric][run.split, run.seed] = values
+    return found
+
+
+def mean_over_runs(draws: dict[tuple[str, int], np.ndarray]) -> np.ndarray:
+    """Over seeds within each split, and then over splits."""
+    splits = defaultdict(list)
+    for (split, _), values in draws.items():
+        splits[split].append(values)
+    return np.mean([np.mean(seeds, 0) for seeds in splits.values()] or [[np.nan]], 0)
 
 
 def interval(draws: np.ndarray) -> dict[str, float | None]:

@@ -23,13 +23,15 @@ def combine(studies: Sequence[Results]) -> Results:
             )
             for name, frame in combined.frames.items()
         }
-        differing = {k: v for k, v in study.settings.items() if combined.settings.get(k) != v}
+        differing = {k: v for k, v in study.settings.items() if combined.settings.get(k, v) != v}
         combined = replace(
             combined,
             **frames,  # type: ignore[arg-type]
             name=f"{combined.name} + {study.name}",
             notices=list(dict.fromkeys(combined.notices + study.notices)),
-            settings=combined.settings | {f"{k} ({label})": v for k, v in differing.items()},
+            settings=study.settings
+            | combined.settings
+            | {f"{k} ({label})": v for k, v in differing.items()},
         )
     return combined
 

@@ -15,13 +15,14 @@ CURVE_GRID = np.linspace(0, 1, 101)
 class RunPredictions(NamedTuple):
     configuration: tuple[str, ...]
     split: str
+    seed: int
     patients: np.ndarray
     scored: Scored
 
 
 def named_predictions(results: Results) -> pl.DataFrame:
     """Predictions, with the configuration and split of their run."""
-    runs = results.runs.select("run_id", *CONFIGURATION, "split")
+    runs = results.runs.select("run_id", *CONFIGURATION, "split", "seed")
     return results.predictions.join(runs, "run_id", maintain_order="left")
 
 
@@ -34,11 +35,13 @@ def as_scored(rows: pl.DataFrame, results: Results, dataset: str) -> Scored:
 
 def each_run(results: Results) -> Iterator[RunPredictions]:
     groups = named_predictions(results).group_by(
-        "run_id", "split", *CONFIGURATION, maintain_order=True
+        "run_id", "split", "seed", *CONFIGURATION, maintain_order=True
     )
-    for (_, split, *configuration), rows in groups:
+    for (_, split, seed, *configuration), rows in groups:
         scored = as_scored(rows, results, configuration[0])
-        yield RunPredictions(tuple(configuration), split, rows["patient_id"].to_numpy(), scored)
+        yield RunPredictions(
+            tuple(configuration), split, seed, rows["patient_id"].to_numpy(), scored
+        )
 
 
 def mean_curves(results: Results) -> tuple[np.ndarray, np.ndarray] | None:

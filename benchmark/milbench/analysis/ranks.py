@@ -57,11 +57,12 @@ def ranks_across_datasets(analysis: Analysis) -> tuple[list[str], pl.DataFrame, 
 
 
 def _independent_datasets(analysis: Analysis) -> list[str]:
-    """Those that share no slide with an earlier one, and have models of their own."""
+    """Those that have their own models, and share no slide or patient id with an earlier one."""
     results = analysis.results
     chosen, seen = [], set[object]()
     for name in results.datasets.filter(pl.col("external_for").is_null())["dataset"]:
         own = set(results.slides.filter(dataset=name)["digest"].drop_nulls())
+        own |= set(results.cohort.filter(dataset=name)["patient_id"])
         if not own & seen:
             chosen.append(name)
             seen |= own

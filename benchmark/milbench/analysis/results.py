@@ -13,6 +13,8 @@ from milbench.training.classification import BY_PATIENT, metric_names
 FORMAT = 1
 CONFIGURATION = ["dataset", "encoder", "stain", "model", "augmentation"]
 AXES = CONFIGURATION[1:]
+GAN_LOSSES = ["discriminator_loss", "generator_loss"]
+GAN_CHECKS = ["class_fidelity", "nearest_real", "spread", "neighbour_correlation"]
 TUNED = " (tuned)"
 SLIDE_COLUMNS = {
     **dict.fromkeys(("dataset", "slide_id", "encoder", "stain", "status", "reason"), pl.String),
@@ -43,6 +45,10 @@ class Results:
     """A row per option of each search."""
     distances: pl.DataFrame
     """A row per feature set and group of tile pairs."""
+    gans: pl.DataFrame
+    """A row per feature set, augmentation and split, with GAN_LOSSES and GAN_CHECKS."""
+    versions: pl.DataFrame
+    """A row per balanced configuration and class."""
     primary: str = "auc"
     baselines: dict[str, str] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)

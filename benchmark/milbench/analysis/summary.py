@@ -61,10 +61,16 @@ class Analysis:
 
     @cached_property
     def ranking(self) -> pl.DataFrame:
-        """The summary of the primary metric, each dataset's best first."""
-        worst_first = not lower_is_better(self.results.primary)
-        primary = self.summary.filter(metric=self.results.primary)
-        ranked = primary.sort("mean", descending=worst_first, nulls_last=True, maintain_order=True)
+        """The summary of the primary metric, each dataset's best first.
+
+        Those that lack a split come last, for the missing one may be the hard one.
+        """
+        complete = pl.col("splits") == pl.col("splits").max().over("dataset")
+        ranked = self.summary.filter(metric=self.results.primary).with_columns(complete=complete)
+        descending = [True, not lower_is_better(self.results.primary)]
+        ranked = ranked.sort(
+            "complete", "mean", descending=descending, nulls_last=True, maintain_order=True
+        )
         return self.results.datasets.select("dataset").join(
             ranked, "dataset", maintain_order="left_right"
         )
@@ -117,7 +123,7 @@ class Analysis:
         tests = self._estimate(
             paired,
             [*pairs.columns, "metric"],
-            lambda row: self._draws(row, CONFIGURATION) - self._draws(row, BASELINE),
+            lambda row: self._draws(row, CONFIGURATION, BASELINE),
         )
         adjusted = holm(pl.col("p")).over("dataset", "metric")
         return tests.rename({"estimate": "difference"}).with_columns(p_holm=adjusted)
@@ -141,22 +147,28 @@ class Analysis:
             .drop("index")
         )
 
-    def _draws(self, row: dict[str, Any], columns: list[str]) -> np.ndarray:
-        key = tuple(row[column] for column in (*columns, "metric"))
-        return self._replicates.get(key, np.array([np.nan]))
+    def _draws(self, row: dict[str, Any], *sides: list[str]) -> np.ndarray:
+        """Of a configuration's mean or, on the runs that both have, of its lead over another."""
+        keys = [tuple(row[column] for column in (*side, "metric")) for side in sides]
+        own, *others = (self._replicates.get(key, {}) for key in keys)
+        for other in others:
+            own = {run: draws - other[run] for run, draws in own.items() if run in other}
+        return bootstrap.mean_over_runs(own)
 
     @cached_property
     def _fixed_datasets(self) -> list[str]:
-        splits = self.results.runs.group_by("dataset").agg(pl.col("split").n_unique())
-        described = self.results.datasets.join(splits, "dataset")
-        return described.filter((pl.col("split") == 1) | pl.col("external_for").is_not_null())[
-            "dataset"
-        ].to_list()
+        """Those whose splits all test the same slides."""
+        tested = (
+            self.results.splits.filter(part="test")
+            .group_by("dataset")
+            .agg(same=pl.len() == pl.col("split").n_unique() * pl.col("slide_id").n_unique())
+        )
+        return tested.filter("same")["dataset"].to_list()
 
     @cached_property
-    def _replicates(self) -> dict[tuple[str, ...], np.ndarray]:
+    def _replicates(self) -> bootstrap.Replicates:
         wanted = {self.results.primary, *MAIN_METRICS, *(BY_PATIENT + m for m in MAIN_METRICS)}
-        found: dict[tuple[str, ...], np.ndarray] = {}
+        found: bootstrap.Replicates = {}
         for dataset in self._fixed_datasets:
             defined = set(self.scores.filter(dataset=dataset)["metric"])
             found |= bootstrap.replicates(self.results, dataset, sorted(wanted & defined))

@@ -1,5 +1,6 @@
 """What every augmentation takes and returns."""
 
+from collections.abc import Callable, Iterable
 from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -27,6 +28,9 @@ class Sample(NamedTuple):
         return Sample(self.features.index_select(0, rows), self.target, coords)
 
 
+Change = Callable[[Sample, Draws], Sample]
+
+
 class TrainingBags(Protocol):
     """The training part of one split, which is all that an augmentation sees."""
 
@@ -35,6 +39,9 @@ class TrainingBags(Protocol):
 
     def spread(self) -> Tensor:
         """Each feature's standard deviation over all tiles."""
+
+    def unnormalised(self, index: int) -> Sample:
+        """The same slide without stain normalisation, for those that set `uses_unnormalised`."""
 
     def __len__(self) -> int: ...
 
@@ -46,12 +53,19 @@ class Augmentation:
 
     name: ClassVar[str]
     needs: frozenset[str] = frozenset()
-    """Of "coordinates" and "order"."""
+    """Of "coordinates", "grid" (coordinates that lie on one) and "order"."""
     destroys: frozenset[str] = frozenset()
     """Which of these its output no longer has."""
+    moves_tiles = False
+    """Whether it, or a part of it, only moves tiles, which a model has to read position to see."""
+    uses_unnormalised = False
 
     def fit(self, bags: TrainingBags) -> None:
         """Called once, before training."""
+
+    def epoch(self, bags: TrainingBags, draws: Draws) -> Iterable[tuple[int, Change]]:
+        """The bags of one epoch, each with what to do to it. The loop shuffles them."""
+        return ((index, self) for index in range(len(bags)))
 
     def __call__(self, sample: Sample, draws: Draws) -> Sample:
         raise NotImplementedError

@@ -3,6 +3,7 @@ from typing import Annotated
 
 from milbench.augment.base import Augmentation, Sample, TrainingBags
 from milbench.augment.draws import Draws
+from milbench.augment.generated import WithGan
 from milbench.components import Component
 from milbench.errors import Refusal
 from milbench.options import Option
@@ -20,6 +21,9 @@ class Chain(Augmentation):
     ) -> None:
         self.steps = [step.build() for step in steps]
         for number, step in enumerate(self.steps, 1):
+            if isinstance(step, WithGan):
+                raise Refusal(f"{step.name} cannot be a step of a chain. Use it on its own.")
+            self.moves_tiles |= step.moves_tiles
             if lost := step.needs & self.destroys:
                 raise Refusal(f"step {number} needs the tiles' {min(lost)}. Put it earlier.")
             self.needs, self.destroys = self.needs | step.needs, self.destroys | step.destroys

@@ -42,7 +42,7 @@ class PseMix(WithPartners):
         partner = self.partner(draws)
         other = self._some(partner, n - m, draws)
         if not len(own) and not len(other):  # bags with fewer tiles than pseudo-bags
-            return sample
+            return Sample(sample.features, sample.target)
         # The label never speaks for a slide that gave no tile.
         share = m / n if len(own) and len(other) else float(len(own) > 0)
         return Sample(torch.cat([own, other]), partner.target.lerp(sample.target, share))

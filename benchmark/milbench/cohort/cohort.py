@@ -47,7 +47,9 @@ def load_cohort(dataset: Dataset, training: Cohort | None = None) -> Cohort:
         on_disk = files.files_by_id(folder, suffixes)
     with problems.gather():
         table, listed = _read_rows(dataset, problems, notices)
-        rows = _labelled(listed, dataset.labels.name, problems, notices)
+        rows = _labelled(
+            _with_label_map(listed, dataset, notices), dataset.labels.name, problems, notices
+        )
     problems.refuse_if_any()
 
     if unlisted := sorted(on_disk.keys() - set(listed["slide_id"])):
@@ -131,6 +133,24 @@ def _patient_column(table: Table, named: str | None) -> str | None:
             f"`columns: {{patient: {likely[0]}}}`, or write `patient: none`."
         )
     return found
+
+
+def _with_label_map(rows: pl.DataFrame, dataset: Dataset, notices: list[str]) -> pl.DataFrame:
+    if dataset.label_map is None:
+        return rows
+    classes = {fold_label(str(label)): to for label, to in dataset.label_map.items()}
+    if unmapped := [
+        name for folded, name in class_names(rows["label"]).items() if folded not in classes
+    ]:
+        raise Refusal(
+            f"label_map lacks {some(unmapped)}. Give each a class, or null to leave it out."
+        )
+    unwanted = pl.col("folded").is_in([label for label, to in classes.items() if to is None])
+    if dropped := len(rows.filter(unwanted)):
+        notices.append(f"Left out by label_map: {count(dropped, 'slide')}.")
+    names = {label: str(to) for label, to in classes.items()}
+    mapped = rows.filter(~unwanted).with_columns(label=pl.col("folded").replace(names))
+    return mapped.with_columns(folded=_mapped("label", fold_label))
 
 
 def _labelled(

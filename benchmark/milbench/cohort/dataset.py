@@ -36,6 +36,9 @@ class Dataset:
     slides: Annotated[Path | None, Option("a folder of slides")] = None
     features: Annotated[Path | None, Option("or a folder of .pt, .h5 or .npy features")] = None
     columns: Annotated[Columns, Option("the table's column names")] = field(default_factory=Columns)
+    label_map: Annotated[
+        dict[Any, str | int | None] | None, Option("a class for each label; null leaves it out")
+    ] = None
     positive: Annotated[str | None, Option("of two classes; by default the last in order")] = None
     missing: Annotated[Literal["refuse", "skip"], Option("rows without a file")] = "refuse"
     mpp: Annotated[

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from milbench.cohort.cohort import Cohort
-from milbench.cohort.split_file import read_split_file
+from milbench.cohort.split_file import PARTS, read_split_file
 from milbench.errors import Problems, Refusal, count, some
 from milbench.options import Option
 
@@ -85,7 +85,27 @@ class FromFile(Scheme):
         yield from read_split_file(self.path, name, cohort).items()
 
 
-SCHEMES: dict[str, type[Scheme]] = {"kfold": KFold, "holdout": Holdout, "file": FromFile}
+@dataclass(frozen=True, kw_only=True)
+class FromColumn(Scheme):
+    """One fixed split, from the label table."""
+
+    column: Annotated[str, Option("says train, val or test for each slide")]
+
+    def divide(self, name: str, cohort: Cohort, seed: int) -> Iterator[tuple[str, Parts]]:
+        cells = {slide: cell for slide, cell in sorted(cohort.column(self.column).items()) if cell}
+        if unknown := sorted({cell for cell in cells.values() if cell.casefold() not in PARTS}):
+            raise Refusal(
+                f"the column '{self.column}' must say train, val or test, not {some(unknown)}."
+            )
+        yield "fixed", {slide: PARTS[cell.casefold()] for slide, cell in cells.items()}
+
+
+SCHEMES: dict[str, type[Scheme]] = {
+    "kfold": KFold,
+    "holdout": Holdout,
+    "file": FromFile,
+    "column": FromColumn,
+}
 
 
 def make_splits(scheme: Scheme, name: str, cohort: Cohort, seed: int) -> dict[str, Parts]:
@@ -119,7 +139,9 @@ def _check(parts: Parts, cohort: Cohort, wants_validation: bool) -> None:
             sides[patient].add(part)
         if part == "train":
             trained.add(label)
-    if leaking := [patient for patient, found in sides.items() if len(found) > 1]:
+    if leaking := [
+        f"{who} ({' and '.join(sorted(at))})" for who, at in sides.items() if len(at) > 1
+    ]:
         raise Refusal(
             f"{count(len(leaking), 'patient')} in more than one part: {some(leaking)}. "
             "Move all slides of a patient into one part."

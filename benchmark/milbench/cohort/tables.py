@@ -14,6 +14,7 @@ import polars as pl
 from milbench.errors import Refusal, describe, some, suggest
 
 SEPARATORS = ",;\t|"
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 ROWS_ABOVE_HEADER = 30
 MAX_BYTES = 2**30
 # A spreadsheet runs a cell that starts like this, so our own tables put an apostrophe before it.
@@ -80,7 +81,8 @@ def read_table(path: Path, key_columns: Sequence[str], remedy: str = "") -> Tabl
                 f"{path.name} has no header with a column '{key_columns[0]}'. {remedy}"
                 f"Its first row holds: {some(first)}."
             )
-        start, _, index, header = min(headers)
+        # The first sheet that has a header; or the separator that gives the first and widest.
+        start, _, index, header = headers[0] if path.suffix.lower() in WORKBOOKS else min(headers)
         numbered = islice(enumerate(readings[index](), 1), start, None)
         rows = [(number, cells) for number, cells in numbered if "".join(cells).strip()]
     except UnicodeDecodeError as error:
@@ -109,7 +111,7 @@ def _readings(path: Path) -> list[Callable[[], Rows]]:
     if suffix == ".parquet":
         frame = pl.read_parquet(path, glob=False).select(~pl.selectors.nested())
         return [_frame_rows(frame, frame.columns)]
-    if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
+    if suffix in WORKBOOKS:
         book = fastexcel.read_excel(path)
         sheets = (
             book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")

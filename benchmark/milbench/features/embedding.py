@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
@@ -43,9 +44,9 @@ class Embedder:
 
         encoder = encoder.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         probe = self._normalise(speedup.probe_tiles(size))
-        with torch.no_grad():
+        with torch.no_grad(), _true_float32():
             expected = encoder(probe)
-        self._exact = speedup.fold_batch_norms(encoder, probe, expected)
+            self._exact = speedup.fold_batch_norms(encoder, probe, expected)
         self._half = None
         if precision == "auto":
             self._half = speedup.half_precision(self._exact, probe, expected)
@@ -74,7 +75,8 @@ class Embedder:
     def _encode(self, tiles: Tensor) -> np.ndarray:
         pixels = self._normalise(tiles)
         for encoder in filter(None, (self._half, self._exact)):  # 16 bits can overflow
-            features = encoder(pixels).cpu().numpy()
+            with _true_float32():
+                features = encoder(pixels).cpu().numpy()
             if np.isfinite(features).all():
                 return features
         raise SlideError("the encoder returned NaN or infinite features. Check its weights.")
@@ -112,3 +114,8 @@ class Embedder:
                     yield ahead.popleft().result()
             while ahead:
                 yield ahead.popleft().result()
+
+
+def _true_float32() -> AbstractContextManager[None]:
+    """By default, cuDNN's float32 convolutions keep only 10 bits of each input."""
+    return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)

@@ -17,9 +17,10 @@ ROWS_AT_ONCE = 8192
 
 
 def inspect(path: Path) -> store.FeatureHeader:
-    """A file's shape, without reading its values."""
+    """A file's shape and layout, without reading its features."""
     with _arrays(path) as (features, coords):
-        return store.FeatureHeader(features.shape[0], features.shape[1], coords is not None)
+        offers = store.offered_by(None if coords is None else np.asarray(coords, np.int64))
+        return store.FeatureHeader(features.shape[0], features.shape[1], offers)
 
 
 def import_features(path: Path, destination: Path) -> None:

@@ -1,6 +1,7 @@
 """Makes an encoder faster, by each means that leaves its features as they were."""
 
 import copy
+from contextlib import suppress
 from itertools import pairwise
 
 import torch
@@ -79,6 +80,7 @@ def half_precision(encoder: Encoder, probe: Tensor, expected: Tensor) -> HalfPre
         return None
     for share in FLOAT32_SHARES if next(encoder.parameters(), None) is not None else ():
         candidate = HalfPrecision(encoder, dtype, share)
-        if torch.cosine_similarity(candidate(probe), expected).min() >= MIN_PROBE_COSINE:
-            return candidate
+        with suppress(RuntimeError, TypeError):  # not every operation has a 16-bit form
+            if torch.cosine_similarity(candidate(probe), expected).min() >= MIN_PROBE_COSINE:
+                return candidate
     return None

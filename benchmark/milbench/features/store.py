@@ -11,16 +11,28 @@ from torch import Tensor
 
 from milbench.errors import SlideError
 from milbench.features.tile_files import create_h5, open_h5, read_tiles, write_coords
+from milbench.grid import is_on_grid
 from milbench.slides.tiling import Tiles
 from milbench.storage import atomic
+
+POSITIONS = frozenset({"coordinates", "grid"})
 
 
 @dataclass(frozen=True)
 class FeatureHeader:
     tiles: int
     width: int
-    has_coords: bool
+    offers: frozenset[str]
+    """Of "coordinates" and "grid"."""
     mpp: float | None = None
+
+
+def offered_by(coords: np.ndarray | None) -> frozenset[str]:
+    if coords is None:
+        return frozenset()
+    return (
+        POSITIONS if is_on_grid(torch.tensor(coords, dtype=torch.int64)) else POSITIONS - {"grid"}
+    )
 
 
 def write_features(
@@ -49,6 +61,7 @@ def write_features(
             write_coords(file, place)
         elif place is not None:
             file["coords"] = place
+            file["coords"].attrs["grid"] = "grid" in offered_by(place)
 
 
 def write_subset(whole: Path, path: Path, count: int, seed: Sequence[int]) -> None:
@@ -68,9 +81,13 @@ def read_header(path: Path) -> FeatureHeader | None:
     try:
         with open_h5(path) as file:
             tiles, width = file["features"].shape
-            coords = file.get("coords")
-            mpp = None if coords is None else coords.attrs.get("mpp")
-            return FeatureHeader(tiles, width, coords is not None, mpp and float(mpp))
+            if "coords" not in file:
+                return FeatureHeader(tiles, width, frozenset())
+            attrs = dict(file["coords"].attrs)
+            mpp = float(attrs["mpp"]) if "mpp" in attrs else None
+            return FeatureHeader(
+                tiles, width, POSITIONS if attrs.get("grid") else POSITIONS - {"grid"}, mpp
+            )
     except (OSError, KeyError):
         return None
 

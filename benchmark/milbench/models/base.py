@@ -34,7 +34,7 @@ class Model(nn.Module):
 
     name: ClassVar[str]
     needs: ClassVar[frozenset[str]] = frozenset()
-    """Of "coordinates" and "order"."""
+    """Of "coordinates", "grid" (coordinates that lie on one) and "order"."""
     stackable: ClassVar[bool] = False
     """Whether `forward` and `loss` run under `torch.vmap`, with no buffers and no own draws."""
     noise_per_tile: int = 0
@@ -56,12 +56,19 @@ class BagByBag(Model):
         """From (1, N, D) features."""
         raise NotImplementedError
 
+    def unpadded(self, bag: Bag) -> Output:
+        """Override this instead, to see the coordinates too."""
+        return self.one_bag(bag.features)
+
     def forward(self, bag: Bag) -> Output:
         if bag.mask is None and len(bag.features) == 1:
-            return self.one_bag(bag.features)
+            return self.unpadded(bag)
         shape = bag.features.shape[:2]
         mask = bag.features.new_ones(shape, dtype=torch.bool) if bag.mask is None else bag.mask
-        outputs = [self.one_bag(x[real][None]) for x, real in zip(bag.features, mask, strict=True)]
+        outputs = []
+        for row, real in enumerate(mask):
+            coords = None if bag.coords is None else bag.coords[row, real][None]
+            outputs.append(self.unpadded(Bag(bag.features[row, real][None], coords=coords)))
         logits, scores, extras = zip(*outputs, strict=True)
         padded = bag.features.new_zeros(shape).masked_scatter(mask, torch.cat(scores, 1))
         return Output(torch.cat(logits), padded, tuple(map(torch.cat, zip(*extras, strict=True))))

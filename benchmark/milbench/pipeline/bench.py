@@ -1,11 +1,17 @@
 """What the workers that train and search share: mapped features, and runs built on them."""
 
-import torch
+from dataclasses import replace
 
+import torch
+from safetensors.torch import load_file
+
+from milbench.augment.gan import MapMaker
+from milbench.augment.generated import WithGan
 from milbench.errors import Refusal, some
 from milbench.features import store
 from milbench.pipeline.process import prepare_process
-from milbench.pipeline.specs import RunSpec
+from milbench.pipeline.records import WEIGHTS, read_gan
+from milbench.pipeline.specs import GanSpec, RunSpec, SplitData
 from milbench.runtime.work import Seat
 from milbench.storage import OutputFolder
 from milbench.training import classification
@@ -26,35 +32,37 @@ class Bench:
 
     def new_run(self, spec: RunSpec) -> Run:
         data, method = spec.data, spec.method
-        trained = set(data.train.values())
-        if lost := [name for label, name in enumerate(data.classes) if label not in trained]:
-            raise Refusal(f"every training slide of class {some(lost)} failed.")
         if method.training.patience and not data.val:
             raise Refusal("every validation slide failed.")
-        slides = self.slides(data.files)
-
-        def part(labels: dict[str, int]) -> Part:
-            targets = classification.targets(list(labels.values()), len(data.classes))
-            return Part([slides[name] for name in labels], torch.from_numpy(targets))
-
+        train = self.training_part(data)
+        if data.unnormalised:
+            keys = {name: data.unnormalised.get(name, data.files[name]) for name in data.train}
+            train = replace(train, unnormalised=self._map(keys))
+        augmentation = method.augmentation.build()
+        if spec.gan and isinstance(augmentation, WithGan):
+            augmentation.maker = self._map_maker(spec.gan, train)
+        validation = self._part(data, data.val) if data.val else None
         return Run(
             method.model.build,
-            method.augmentation.build(),
+            augmentation,
             method.training,
-            part(data.train),
-            part(data.val) if data.val else None,
+            train,
+            validation,
             spec.seed,
             self.seat.device,
         )
+
+    def training_part(self, data: SplitData) -> Part:
+        trained = set(data.train.values())
+        if lost := [name for label, name in enumerate(data.classes) if label not in trained]:
+            raise Refusal(f"every training slide of class {some(lost)} failed.")
+        return self._part(data, data.train)
 
     def slides(self, files: dict[str, str]) -> dict[str, Slide]:
         """Map a feature set, and keep it for the next job. It moves to the GPU if it fits."""
         if files is not self._files:
             self._files, self._slides = {}, {}
-            slides = [
-                Slide(name, *store.map_features(self.output.features(key)))
-                for name, key in files.items()
-            ]
+            slides = self._map(files)
             if self.seat.device == "cuda":
                 card = torch.cuda.get_device_properties().total_memory
                 room = card * self.seat.gpu_share * FEATURE_SHARE_OF_CARD
@@ -62,3 +70,22 @@ class Bench:
                     slides = [slide.to("cuda") for slide in slides]
             self._files, self._slides = files, {slide.name: slide for slide in slides}
         return self._slides
+
+    def _map(self, files: dict[str, str]) -> list[Slide]:
+        return [
+            Slide(name, *store.map_features(self.output.features(key)))
+            for name, key in files.items()
+        ]
+
+    def _part(self, data: SplitData, labels: dict[str, int]) -> Part:
+        slides = self.slides(data.files)
+        targets = classification.targets(list(labels.values()), len(data.classes))
+        return Part([slides[name] for name in labels], torch.from_numpy(targets))
+
+    def _map_maker(self, spec: GanSpec, train: Part) -> MapMaker:
+        folder = self.output.gan(spec.key)
+        if failure := read_gan(folder).failure:
+            raise OSError(f"its GAN is missing: {failure}")
+        maker = MapMaker(spec.settings, train.slides[0].features.shape[1], train.targets.shape[1])
+        maker.load_state_dict(load_file(folder / WEIGHTS))
+        return maker.to(self.seat.device)

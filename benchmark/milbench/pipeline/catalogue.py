@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args, get_origin
 import polars as pl
 
 from milbench.augment import Augmentation
+from milbench.augment.gan import Gan
 from milbench.components import built_in
 from milbench.features.simclr import SimCLR
 from milbench.features.weights import Shortcuts, TimmSettings
@@ -21,6 +22,7 @@ def catalogue(terminal: Terminal) -> Outcome:
     entries: list[tuple[str, str, list[type]]] = [
         *(("model", name, [kind]) for name, kind in built_in(Model).items()),
         *(("augmentation", name, [kind]) for name, kind in built_in(Augmentation).items()),
+        ("augmentation", "gan", [Gan]),
         *(("stain", name, [kind]) for name, kind in STAINS.items()),
         ("encoder", "any timm name", [TimmSettings, Shortcuts]),
         ("encoder", "simclr", [SimCLR]),
@@ -52,4 +54,4 @@ def default_text(declared: Declared) -> str:
 
 def help_text(declared: Declared) -> str:
     choices = get_args(declared.type) if get_origin(declared.type) is Literal else ()
-    return (f"{' or '.join(choices)}: " if choices else "") + declared.option.help
+    return (f"{' or '.join(map(str, choices))}: " if choices else "") + declared.option.help

@@ -1,6 +1,6 @@
 """Puts a plan into plain values: for the terminal, `slides.csv` and the manifest."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import asdict
 from importlib.metadata import version
 from platform import python_version
@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from milbench.augment.balancing import Balancing
 from milbench.cohort.splits import SCHEMES
 from milbench.errors import count
 from milbench.pipeline.manifest import (
@@ -19,6 +20,7 @@ from milbench.pipeline.manifest import (
     without_password,
 )
 from milbench.pipeline.runs import Group, PlannedRun
+from milbench.pipeline.specs import RunSpec
 from milbench.pipeline.terminal import Terminal
 from milbench.storage import content_key
 from milbench.study.plan import Plan
@@ -139,10 +141,14 @@ def _configuration(group: Group, datasets: dict[str, DatasetEntry]) -> Configura
     name = configuration.features.dataset
     dataset = datasets[name]
 
+    identity = configuration.identity
+
     def entry(run: PlannedRun) -> RunEntry:
         data = run.spec.data
         truth = [dataset.slides[slide][1] for slide in data.test]
-        run_id = content_key(run.spec.key, name, truth, dataset.positive, configuration.tuned)
+        run_id = content_key(
+            run.spec.key, name, truth, dataset.positive, identity, run.split, run.seed_index
+        )
         n_train, n_val, n_test = map(len, (data.train, data.val, data.test))
         search = run.search.key if run.search else None
         return RunEntry(
@@ -171,7 +177,19 @@ def _configuration(group: Group, datasets: dict[str, DatasetEntry]) -> Configura
         settings |= _flat("stain", {"method": stain.name, "reference": stain.reference})
     space = search.space if (search := group.runs[0].search) else {}
     settings |= {name: "tuned" for run in group.runs for name in run.chosen}
-    return ConfigurationEntry(configuration.names, settings, list(map(entry, group.runs)), space)
+    gans = {run.split: run.spec.gan.key for run in group.runs if run.spec.gan}
+    runs = list(map(entry, group.runs))
+    return ConfigurationEntry(
+        configuration.names, settings, runs, space, gans, _versions(group.runs[0].spec)
+    )
+
+
+def _versions(spec: RunSpec) -> list[tuple[str, int, float]]:
+    augmentation, counted = spec.method.augmentation.build(), Counter(spec.data.train.values())
+    sizes = [counted[label] for label in range(len(spec.data.classes))]
+    if not (isinstance(augmentation, Balancing) and all(sizes)):
+        return []
+    return list(zip(spec.data.classes, sizes, augmentation.versions_per_slide(sizes), strict=True))
 
 
 def _flat(prefix: str, values: dict[str, Any]) -> dict[str, str]:

@@ -57,7 +57,7 @@ def _import(plan: Plan, terminal: Terminal) -> None:
 def _tile(plan: Plan, cluster: Cluster, terminal: Terminal) -> None:
     inventory = plan.inventory
     waiting = [
-        (source, TileJob(source.path, source.digest, source.recipe))
+        (source, TileJob(source.path, source.digest, source.recipe, source.mpp))
         for source in inventory.sources.values()
         if source.status == "ok" and source.recipe and source.tiles is None
     ]

@@ -1,6 +1,7 @@
 """Fits what some feature sets need before they can be embedded: stain references and encoders."""
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
@@ -69,8 +70,6 @@ def fit_encoders(plan: Plan, cluster: Cluster, terminal: Terminal) -> None:
             raise Refusal(
                 f"encoder {label}: {some(copies, 5)} are copies of slides that are tested on."
             )
-        if failed := [source.path.name for source in sources if source.status != "ok"]:
-            plan.notices.append(f"SimCLR for {label} goes without these slides: {some(failed)}.")
 
     waiting: dict[str, PretrainJob] = {}
     for features in plan.feature_sets:
@@ -91,6 +90,18 @@ def fit_encoders(plan: Plan, cluster: Cluster, terminal: Terminal) -> None:
                 if isinstance(result, Failure) and features.encoder_key == jobs[index].key:
                     features.failure = f"SimCLR failed: {result.reason}"
             advance(1)
+    plan.notices.extend(_slides_left_out(plan))
+
+
+def _slides_left_out(plan: Plan) -> Iterator[str]:
+    for encoder in plan.study.encoders:
+        lost = {s.path.name for s in plan.pretraining.get(encoder.label, []) if s.status != "ok"}
+        for key in {each.encoder_key for each in plan.feature_sets if each.encoder is encoder}:
+            with suppress(FileNotFoundError):
+                record = plan.study.output.encoder(key or "").with_suffix(".json").read_bytes()
+                lost.update(json.loads(record)["damaged"])
+        if lost:
+            yield f"SimCLR for {encoder.label} went without these slides: {some(sorted(lost))}."
 
 
 def _pretraining(plan: Plan, features: FeatureSet) -> PretrainJob | None:

@@ -52,6 +52,10 @@ class ConfigurationEntry:
     settings: dict[str, str]
     runs: list[RunEntry]
     space: dict[str, Range]
+    gans: dict[str, str]
+    """The key of each split's GAN."""
+    versions: list[tuple[str, int, float]]
+    """Where classes are balanced: each one's name, training slides, and versions of a slide."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from milbench.errors import Refusal
+from milbench.errors import Refusal, SlideError
 from milbench.features.simclr import pretrain
 from milbench.features.weights import EncoderSpec, save_encoder
 from milbench.pipeline.process import prepare_process
@@ -39,9 +39,15 @@ class Pretrainer:
         checkpoint = result.with_suffix(".checkpoint")
         # The tiles lie in a file without a name: they may exceed memory, and vanish with us.
         with tempfile.TemporaryFile(dir=self.output.store) as file:
-            shapes = []
+            shapes, damaged = [], []
             for tiles_key, path in job.slides:
-                sample = sample_tiles(path, self.output.tiles(tiles_key), settings.tiles_per_slide)
+                try:
+                    sample = sample_tiles(
+                        path, self.output.tiles(tiles_key), settings.tiles_per_slide
+                    )
+                except SlideError:
+                    damaged.append(path.name)
+                    continue
                 file.write(sample.data)
                 shapes += [sample.shape[1:]] * len(sample)
             if len(shapes) < 2 or len(set(shapes)) > 1:
@@ -49,6 +55,6 @@ class Pretrainer:
             file.flush()
             tiles = np.memmap(file, np.uint8, "r", shape=(len(shapes), *shapes[0]))
             losses = pretrain(encoder, tiles, settings, job.seed, checkpoint, self.device)
-        write_text(result.with_suffix(".losses.json"), json.dumps(losses))
+        write_text(result.with_suffix(".json"), json.dumps({"losses": losses, "damaged": damaged}))
         save_encoder(encoder, result)
         checkpoint.unlink()

@@ -1,14 +1,17 @@
-"""The files of a run and of a search, which are the record of them."""
+"""The files of a run, a search and a GAN, which are the record of them."""
 
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_json
 
 from milbench.search_space import SearchRecord
 from milbench.storage import write_text
 
+T = TypeVar("T")
 RECORD, WEIGHTS, SCORES = "record.json", "weights.safetensors", "scores.safetensors"
 
 
@@ -31,28 +34,48 @@ class Record:
     seconds: float = 0.0
 
 
-_JSON, _SEARCH_JSON = TypeAdapter(Record), TypeAdapter(SearchRecord)
+@dataclass(frozen=True, kw_only=True)
+class GanRecord:
+    format: int = 1
+    failure: str | None = "it has not been fitted yet."
+    losses: dict[str, list[float]] = field(default_factory=dict)
+    checks: dict[str, float] = field(default_factory=dict)
+    finished: float = field(default_factory=time.time)
 
 
-def write_record(folder: Path, record: Record) -> None:
-    write_text(folder / RECORD, _JSON.dump_json(record).decode())
+def write_record(folder: Path, record: Record | GanRecord) -> None:
+    _write(folder / RECORD, record)
 
 
 def read_record(folder: Path) -> Record | None:
-    """None if the run has not finished, or its record is damaged."""
+    """None if the run has not finished."""
+    return _read(folder / RECORD, Record)
+
+
+def read_gan(folder: Path) -> GanRecord:
+    return _read(folder / RECORD, GanRecord) or GanRecord()
+
+
+def write_search(path: Path, record: SearchRecord) -> None:
+    _write(path, record)
+
+
+def read_search(path: Path) -> SearchRecord:
+    return _read(path, SearchRecord) or SearchRecord()
+
+
+def _write(path: Path, record: object) -> None:
+    write_text(path, to_json(record).decode())
+
+
+def _read(path: Path, kind: type[T]) -> T | None:
+    """A damaged record counts as none, and so its work is done again."""
     try:
-        return _JSON.validate_json((folder / RECORD).read_bytes())
+        return _ADAPTERS[kind].validate_json(path.read_bytes())
     except (FileNotFoundError, ValidationError):
         return None
 
 
-def write_search(path: Path, record: SearchRecord) -> None:
-    write_text(path, _SEARCH_JSON.dump_json(record).decode())
-
-
-def read_search(path: Path) -> SearchRecord:
-    """Empty if the search has not begun, or its record is damaged."""
-    try:
-        return _SEARCH_JSON.validate_json(path.read_bytes())
-    except (FileNotFoundError, ValidationError):
-        return SearchRecord()
+_ADAPTERS: dict[type, TypeAdapter[Any]] = {
+    kind: TypeAdapter(kind) for kind in (Record, GanRecord, SearchRecord)
+}

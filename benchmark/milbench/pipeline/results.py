@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from milbench.analysis.results import CONFIGURATION, SLIDE_COLUMNS, Results
+from milbench.analysis.results import CONFIGURATION, GAN_CHECKS, GAN_LOSSES, SLIDE_COLUMNS, Results
 from milbench.errors import some
 from milbench.pipeline.manifest import ConfigurationEntry, DatasetEntry, Manifest
-from milbench.pipeline.records import Record, read_record, read_search
+from milbench.pipeline.records import Record, read_gan, read_record, read_search
 from milbench.search_space import SearchRecord
 from milbench.storage import OutputFolder
 from milbench.training.classification import BY_PATIENT, Scored, metric_names
@@ -35,6 +35,12 @@ TRIALS = _text(*CONFIGURATION, "split", "state", "params", "reason") | {
 }
 IMPORTANCE = _text(*CONFIGURATION, "split", "option") | {"importance": pl.Float64}
 DISTANCES = _text("dataset", "encoder", "stain", "group") | {"distances": pl.List(pl.Float32)}
+GANS = (
+    _text("dataset", "encoder", "stain", "augmentation", "split")
+    | dict.fromkeys([*GAN_CHECKS, "finished"], pl.Float64)
+    | dict.fromkeys(GAN_LOSSES, pl.List(pl.Float64))
+)
+VERSIONS = _text(*CONFIGURATION, "label") | {"slides": pl.Int64, "versions": pl.Float64}
 DATASETS = _text("dataset", "external_for", "subset_of") | {
     "classes": pl.List(pl.String),
     "positive": pl.Int64,
@@ -84,14 +90,9 @@ def gather_results(output: OutputFolder, manifest: Manifest) -> Results:
         curves=_frame(runs, CURVES),
         trials=_frame(_trials(found, manifest.search_budget), TRIALS),
         importance=_frame(_importance(found, manifest.search_budget), IMPORTANCE),
-        distances=_frame(
-            (
-                entry.names | {"group": group.name, "distances": group.to_list()}
-                for entry in manifest.distances
-                for group in pl.read_parquet(output.root / entry.file, glob=False)
-            ),
-            DISTANCES,
-        ),
+        distances=_frame(_distances(output, manifest), DISTANCES),
+        gans=_frame(_gans(output, manifest), GANS),
+        versions=_frame(_versions(manifest), VERSIONS),
         primary=manifest.primary,
         baselines=manifest.baselines,
         notices=manifest.notices,
@@ -192,3 +193,31 @@ def _importance(found: list[Found], budget: int) -> Iterator[dict[str, Any]]:
     for configuration, split, record in found:
         for option, share in record.importance.get(budget, {}).items():
             yield configuration.names | {"split": split, "option": option, "importance": share}
+
+
+def _distances(output: OutputFolder, manifest: Manifest) -> Iterator[dict[str, Any]]:
+    for entry in manifest.distances:
+        for group in pl.read_parquet(output.root / entry.file, glob=False):
+            yield entry.names | {"group": group.name, "distances": group.to_list()}
+
+
+def _gans(output: OutputFolder, manifest: Manifest) -> Iterable[dict[str, Any]]:
+    rows = {}
+    for configuration in manifest.configurations:
+        names = configuration.names
+        for split, key in configuration.gans.items():
+            if not (record := read_gan(output.gan(key))).failure:
+                own = {
+                    "split": split,
+                    "finished": record.finished,
+                    **record.checks,
+                    **record.losses,
+                }
+                rows[names["dataset"], names["augmentation"], key] = names | own  # models share it
+    return rows.values()
+
+
+def _versions(manifest: Manifest) -> Iterator[dict[str, Any]]:
+    for configuration in manifest.configurations:
+        for label, slides, versions in configuration.versions:
+            yield configuration.names | {"label": label, "slides": slides, "versions": versions}

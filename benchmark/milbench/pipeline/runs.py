@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
+from milbench.augment.generated import WithGan
 from milbench.cohort.cohort import Cohort
 from milbench.cohort.splits import Parts
 from milbench.pipeline.records import Record, read_record, write_record
-from milbench.pipeline.specs import Method, RunSpec, SearchSpec, SplitData
+from milbench.pipeline.specs import GanSpec, Method, RunSpec, SearchSpec, SplitData
 from milbench.pipeline.terminal import Terminal
 from milbench.pipeline.trainer import Trainer
 from milbench.runtime.cluster import Cluster
@@ -44,19 +45,25 @@ def plan_runs(plan: Plan) -> list[Group]:
     files = {features: features.stored(plan.inventory) for features in plan.feature_sets}
 
     @cache
-    def data(features: FeatureSet, split: str) -> SplitData:
+    def data(features: FeatureSet, split: str, second: FeatureSet | None) -> SplitData:
         dataset = plan.datasets[features.dataset]
-        return _split_data(files[features], dataset.cohort, dataset.splits[split])
+        found = _split_data(files[features], dataset.cohort, dataset.splits[split])
+        return replace(found, unnormalised=files[second]) if second else found
 
     groups = []
     for configuration in plan.configurations:
         model = configuration.model.value
         method = Method(model.component, configuration.augmentation.value, model.training)
+        augmentation = method.augmentation.build()
+        settings = augmentation.gan if isinstance(augmentation, WithGan) else None
         runs = []
-        for split, index in product(configuration.by_split, range(model.training.seeds)):
-            seed = int(content_key(plan.study.seed, split, index), 16)
-            spec = RunSpec(method, data(configuration.by_split[split], split), seed)
-            runs.append(PlannedRun(split, index, spec))
+        for split, features in configuration.by_split.items():
+            own = data(features, split, configuration.unnormalised.get(split))
+            gan_seed = int(content_key(plan.study.seed, split), 16) % 2**62
+            gan = GanSpec(settings, own, gan_seed) if settings and own.train else None
+            for index in range(model.training.seeds):
+                seed = int(content_key(plan.study.seed, split, index), 16)
+                runs.append(PlannedRun(split, index, RunSpec(method, own, seed, gan=gan)))
         groups.append(
             Group(configuration, runs, plan.datasets[configuration.features.dataset].external_for)
         )
@@ -126,11 +133,8 @@ def _stack_size(plan: Plan, group: Group, device: str) -> int:
     if not (headers and one_method and model.component.type.stackable):
         return 0
     tiles = [model.training.tiles_per_step(header.tiles) for header in headers]
-    try:
-        with torch.random.fork_rng(devices=[]):
-            built = model.component.build(headers[0].width, 2)
-    except Exception:  # noqa: BLE001 - the runs will meet the same fault, and record it
-        return 0
+    with torch.random.fork_rng(devices=[]):
+        built = model.component.build(headers[0].width, len(group.runs[0].spec.data.classes))
     return stack_size(built, tiles, headers[0].width, device)
 
 

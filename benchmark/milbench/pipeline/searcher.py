@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+import torch
 
 from milbench.errors import Refusal, describe
 from milbench.pipeline.bench import Bench
@@ -70,7 +71,7 @@ class Searcher:
             )
             run.after_validation = after_validation
             train([run], self.bench.memory_share)
-        except OSError:
+        except (OSError, MemoryError, torch.OutOfMemoryError, torch.AcceleratorError):
             raise  # no fault of these settings, so it must not be recorded against them
         except Exception as error:  # noqa: BLE001 - a failed trial never stops the search
             traceback.print_exc()

@@ -1,10 +1,11 @@
 """All that a worker needs to know of a run or a search, and the keys that follow from it."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
-from milbench.augment import Augmentation
+from milbench.augment import Augmentation, gan
+from milbench.augment.gan import Gan
 from milbench.components import Component
 from milbench.models import Model
 from milbench.search_space import Space
@@ -25,12 +26,15 @@ class SplitData:
     train: dict[str, int]
     val: dict[str, int]
     test: list[str]
+    unnormalised: dict[str, str] = field(default_factory=dict)
+    """Keys of the same slides without stain normalisation, if the augmentation wants them."""
 
     @cached_property
     def fitting_key(self) -> str:
         # Names are left out: they only fix the order of the slides, which the lists hold.
         parts = [[(self.files[n], y) for n, y in part.items()] for part in (self.train, self.val)]
-        return content_key(len(self.classes), parts)
+        second = [self.unnormalised.get(name) for name in self.train if self.unnormalised]
+        return content_key(len(self.classes), parts, second)
 
     @cached_property
     def testing_key(self) -> str:
@@ -65,6 +69,18 @@ class Method:
 
 
 @dataclass(frozen=True)
+class GanSpec:
+    settings: Gan
+    data: SplitData
+    seed: int
+
+    @cached_property
+    def key(self) -> str:
+        training = [(self.data.files[name], label) for name, label in self.data.train.items()]
+        return content_key(gan.VERSION, self.settings, len(self.data.classes), training, self.seed)
+
+
+@dataclass(frozen=True)
 class RunSpec:
     method: Method
     data: SplitData
@@ -73,11 +89,13 @@ class RunSpec:
     """Train nothing, and test the model of this run: `data` is an external set."""
     failure: str | None = None
     """Train nothing, because the search found no settings that work."""
+    gan: GanSpec | None = None
 
     @cached_property
     def key(self) -> str:
         data = self.data.fitting_key, self.data.testing_key
-        return content_key(self.method.key, data, self.seed, self.weights_of, self.failure)
+        drawn_on = self.weights_of, self.gan and self.gan.key
+        return content_key(self.method.key, data, self.seed, drawn_on, self.failure)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from milbench.errors import Refusal, count
 from milbench.pipeline import describe
 from milbench.pipeline.distances import measure_distances
 from milbench.pipeline.extraction import extract
+from milbench.pipeline.gans import fit_gans
 from milbench.pipeline.manifest import write_manifest
 from milbench.pipeline.outcome import Outcome
 from milbench.pipeline.publishing import publish, remove_outputs, show_failures, write_table
@@ -54,6 +55,7 @@ def run(
     with _with_features(study, address, workers, terminal, search) as (plan, cluster):
         output = plan.study.output
         groups = plan_runs(plan)
+        fit_gans(plan, groups, cluster, terminal)
         searches = plan_searches(plan, groups)
         broken = run_searches(plan, searches, cluster, terminal) if search else {}
         tuned = list(tuned_groups(plan, searches, broken))

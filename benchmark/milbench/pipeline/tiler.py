@@ -22,6 +22,7 @@ class TileJob:
     path: Path
     digest: str | None
     recipe: Recipe
+    mpp: float
 
 
 class Tiler:
@@ -32,12 +33,11 @@ class Tiler:
     def __call__(self, job: TileJob) -> str:
         """Store the slide's tile positions, and return its digest."""
         digest = job.digest or file_digest(job.path)
-        key = job.recipe.key(digest)
+        key = job.recipe.key(digest, job.mpp)
         if tile_files.read_tiles(self.output.tiles(key)) is None:
             with Slide(job.path) as slide:
-                mpp = slide.resolution(job.recipe.fallback_mpp)
                 seed = [job.recipe.seed, int(digest, 16)]
-                tiles = place_tiles(slide, mpp, job.recipe.tiling, seed)
+                tiles = place_tiles(slide, job.mpp, job.recipe.tiling, seed)
             tile_files.write_tiles(self.output.tiles(key), tiles, self.seat.node)
         return digest
 

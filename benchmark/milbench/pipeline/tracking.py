@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from milbench.analysis.results import CONFIGURATION, Results
+from milbench.analysis.results import CONFIGURATION, GAN_CHECKS, GAN_LOSSES, Results
 from milbench.analysis.summary import Analysis
 from milbench.errors import Refusal, describe
 from milbench.pipeline.manifest import Manifest, without_password
@@ -41,6 +41,7 @@ def track(output: OutputFolder, manifest: Manifest, analysis: Analysis, uri: str
             seconds = sum(child.seconds for child in children)
             figures = _summary_figures(summaries.get(names, []))
             parents.append(Tracked(shown, params, figures, started, seconds, children=children))
+    parents += map(_gan, results.gans.rows(named=True))
 
     with tempfile.TemporaryDirectory() as temporary:
         shutil.copy(output.report, folder := Path(temporary))
@@ -76,6 +77,15 @@ def _child(name: str, params: dict[str, str], run: dict[str, Any], metrics: list
         seconds=run["seconds"],
         curves={loss: run[loss] or [] for loss in ("train_loss", "val_loss")},
         failure=run["reason"] if run["status"] == "failed" else None,
+    )
+
+
+def _gan(row: dict[str, Any]) -> Tracked:
+    names = {key: row[key] for key in ("augmentation", "split", "encoder", "stain", "dataset")}
+    checks = {check: row[check] for check in GAN_CHECKS if row[check] is not None}
+    curves = {loss: row[loss] for loss in GAN_LOSSES}
+    return Tracked(
+        f"GAN of {' / '.join(names.values())}", names, checks, row["finished"], 0, curves
     )
 
 

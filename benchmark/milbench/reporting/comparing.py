@@ -46,7 +46,10 @@ def leaderboard(view: DatasetView) -> Section | None:
         | {metric_title(m): mean_and_sd(cells[*(row[c] for c in CONFIGURATION), m]) for m in others}
         for place, row in enumerate(ranked.rows(named=True))
     )
-    top = scored.head(MOST_LINES).with_columns(value="mean", marked=~pl.col("behind"))
+    top = scored.head(MOST_LINES).with_columns(
+        value="mean",
+        marked=(pl.col("p_holm").is_not_null() & ~pl.col("behind")) | (pl.int_range(pl.len()) == 0),
+    )
     values = view.scores.group_by(CONFIGURATION, maintain_order=True).agg(runs="value")
     runs = top.join(values, CONFIGURATION, maintain_order="left")["runs"].to_list()
     text = (
@@ -172,7 +175,7 @@ def across_datasets(analysis: Analysis) -> list[Section]:
     if found := ranks_across_datasets(analysis):
         datasets, ranks, test = found
         text = (
-            f"Over {some(datasets)}, which share no slides. Friedman's test "
+            f"Over {some(datasets)}, which share no slide or patient. Friedman's test "
             f"gives p = {p_value(test.p)}, "
             f"and is rough with few datasets. Mean ranks differ if they are more than "
             f"{test.critical_difference:.2f} apart (Nemenyi)."

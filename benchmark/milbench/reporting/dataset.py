@@ -8,6 +8,7 @@ import polars as pl
 from milbench.analysis.results import CONFIGURATION, Results
 from milbench.analysis.summary import SIGNIFICANCE, Analysis
 from milbench.reporting.text import metric_title, name_of, varying
+from milbench.training.classification import lower_is_better
 
 Row = dict[str, Any]
 LEADERS = 4
@@ -31,7 +32,9 @@ class DatasetView:
         ranked = self.analysis.ranking.filter(dataset=self.name)
         ranked = ranked.join(tests, CONFIGURATION, "left", maintain_order="left")
         names = pl.Series([self.name_of(row) for row in ranked.rows(named=True)])
-        return ranked.with_columns(name=names, behind=pl.col("p_holm").fill_null(1) < SIGNIFICANCE)
+        worse = (pl.col("difference") > 0) == lower_is_better(self.metric)
+        behind = (worse & (pl.col("p_holm") < SIGNIFICANCE)).fill_null(False)
+        return ranked.with_columns(name=names, behind=behind)
 
     @cached_property
     def leaders(self) -> dict[str, Results]:

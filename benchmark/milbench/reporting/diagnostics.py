@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from milbench.analysis import predictions, sites
-from milbench.analysis.results import CONFIGURATION, Results
+from milbench.analysis.results import CONFIGURATION
 from milbench.errors import count, some
 from milbench.reporting import figures
 from milbench.reporting.blocks import Plot, Section, Table
@@ -71,7 +71,7 @@ def learning(view: DatasetView) -> Section | None:
     panels = {
         title: lines
         for loss, title in (("train_loss", "training loss"), ("val_loss", "validation loss"))
-        for lines in [{name: _mean_by_epoch(own, loss) for name, own in view.leaders.items()}]
+        for lines in [{name: mean_by_epoch(own.curves, loss) for name, own in view.leaders.items()}]
         if any(epochs for epochs, _ in lines.values())
     }
     if not panels:
@@ -200,10 +200,8 @@ def cost(view: DatasetView) -> Section | None:
     return Section("Cost", text, [Table("cost", table)])
 
 
-def _mean_by_epoch(results: Results, loss: str) -> Line:
+def mean_by_epoch(curves: pl.DataFrame, loss: str) -> Line:
     epochs = pl.int_ranges(1, pl.col(loss).list.len() + 1).alias("epoch")
-    points = (
-        results.curves.drop_nulls(loss).select(epochs, loss).explode("epoch", loss).drop_nulls()
-    )
+    points = curves.drop_nulls(loss).select(epochs, loss).explode("epoch", loss).drop_nulls()
     means = points.group_by("epoch").mean().sort("epoch")
     return means["epoch"].to_list(), means[loss].to_list()

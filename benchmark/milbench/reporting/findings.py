@@ -20,7 +20,7 @@ def findings(view: DatasetView) -> list[str]:
     score = f"{view.metric_title} of {number(best['mean'])} ({spread}{count(best['n'], 'run')})"
     sentences = [f"{best['name']} has {'a' if others.is_empty() else 'the best'} mean {score}."]
     if not others.is_empty():
-        sentences += [_rivals(others), *_effects(view)]
+        sentences += [*_rivals(others), *_effects(view)]
     undefined = view.results.runs.filter(pl.col(view.metric).is_null(), status="ok")
     if not undefined.is_empty():
         sentences.append(
@@ -31,19 +31,32 @@ def findings(view: DatasetView) -> list[str]:
     return sentences
 
 
-def _rivals(others: pl.DataFrame) -> str:
-    close = others.filter(~pl.col("behind"))["name"]
-    if close.is_empty():
-        return "It is clearly ahead of every other configuration."
+def _rivals(others: pl.DataFrame) -> list[str]:
+    partial = others.filter(~pl.col("complete"))["name"]
+    untestable = others.filter("complete", pl.col("p_holm").is_null())["name"]
+    tested = others.filter("complete", pl.col("p_holm").is_not_null())
+    close, sentences = tested.filter(~pl.col("behind"))["name"], []
     if len(close) == len(others) > 1:
-        return f"None of the other {len(others)} configurations can be told apart from it."
-    behind = len(others) - len(close)
-    rest = f" Clearly behind it: {count(behind, 'configuration')}." if behind else ""
-    return f"It cannot be told apart from {some(close, 5, '; ')}.{rest}"
+        sentences.append(
+            f"None of the other {len(others)} configurations can be told apart from it."
+        )
+    elif len(close):
+        sentences.append(f"It cannot be told apart from {some(close, 5, '; ')}.")
+    if behind := len(tested) - len(close):
+        sentences.append(f"It is clearly ahead of {count(behind, 'other configuration')}.")
+    if len(untestable):
+        sentences.append(
+            f"Its lead over {some(untestable, 5, '; ')} cannot be tested, because it never varies."
+        )
+    if len(partial):
+        sentences.append(
+            f"Ranked last, for lacking scores on some splits: {some(partial, 5, '; ')}."
+        )
+    return sentences
 
 
 def _effects(view: DatasetView) -> list[str]:
-    tests = view.comparisons
+    tests = view.comparisons.drop_nulls("p")
     if tests.is_empty():
         return []
     clear = tests.filter(pl.col("p_holm") < SIGNIFICANCE).with_columns(*changed_entries())

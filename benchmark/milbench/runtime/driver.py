@@ -45,10 +45,17 @@ def _connect(scratch: Path, address: str) -> None:
         return
     ray.init(
         "local",
+        num_cpus=_allotted_cores(),
         include_dashboard=False,
         object_store_memory=OBJECT_STORE_BYTES,
         _temp_dir=str(scratch),
     )
+
+
+def _allotted_cores() -> int | None:
+    """Ray counts a container's limit by itself, but not the cores that SLURM or taskset grant."""
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    return None if allowed == os.cpu_count() else allowed
 
 
 def _end_with_parent(scratch: Path) -> None:

@@ -19,6 +19,16 @@ PLAUSIBLE_MPP = (0.05, 20.0)
 PLAIN_TIFF_VENDORS = {"aperio", "generic-tiff"}
 
 
+def resolution(path: Path, stated: float, fallback: float | None) -> float:
+    """A slide's own, if it states a plausible one."""
+    if PLAUSIBLE_MPP[0] <= stated <= PLAUSIBLE_MPP[1]:
+        return stated
+    if fallback is not None:
+        return fallback
+    found = f"an impossible resolution of {stated:g} µm/px" if stated else "no resolution"
+    raise SlideError(f"{path.name} states {found}. Give the dataset an `mpp`.")
+
+
 class Slide:
     """An open slide. Use it in a `with` block."""
 
@@ -40,15 +50,10 @@ class Slide:
     def __exit__(self, *_: object) -> None:
         self._resources.close()
 
-    def resolution(self, fallback: float | None) -> float:
-        """Microns per level-0 pixel: the slide's own if it states a plausible one."""
-        stated = float(self._handle.properties.get(openslide.PROPERTY_NAME_MPP_X) or 0)
-        if PLAUSIBLE_MPP[0] <= stated <= PLAUSIBLE_MPP[1]:
-            return stated
-        if fallback is not None:
-            return fallback
-        found = f"an impossible resolution of {stated:g} µm/px" if stated else "no resolution"
-        raise SlideError(f"{self.path.name} states {found}. Give the dataset an `mpp`.")
+    @property
+    def stated_mpp(self) -> float:
+        """Microns per level-0 pixel, as the file has it; 0 if it has none."""
+        return float(self._handle.properties.get(openslide.PROPERTY_NAME_MPP_X) or 0)
 
     def view(self, footprint: int, size: int, rough: bool = False) -> "View":
         """A reader of squares of `footprint` level-0 pixels, as `size` × `size` RGB.

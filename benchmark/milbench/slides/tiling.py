@@ -77,9 +77,9 @@ class Recipe:
     fallback_mpp: float | None
     seed: int
 
-    def key(self, digest: str) -> str:
+    def key(self, digest: str, slide_mpp: float) -> str:
         seed = None if self.tiling.random is None else self.seed
-        return content_key(VERSION, digest, asdict(self.tiling), self.fallback_mpp, seed)
+        return content_key(VERSION, digest, asdict(self.tiling), slide_mpp, seed)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,22 @@
 """Checks of a study that span its sections."""
 
 import os
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import torch
 
 from milbench.cohort.dataset import Dataset
 from milbench.cohort.splits import FromFile
-from milbench.errors import Problems, Refusal, some, suggest
+from milbench.components import Component
+from milbench.errors import Problems, Refusal, describe, some, suggest
+from milbench.search_space import Space
 from milbench.study.datasets import Prepared
 from milbench.study.schema import Study
 from milbench.training.classification import BY_PATIENT, metric_names
+
+USUAL_WIDTH = 512  # stands in for an encoder's, which is not known before it runs
 
 
 def check_output(study: Study) -> None:
@@ -64,3 +73,33 @@ def check_stains(study: Study, datasets: dict[str, Prepared], problems: Problems
     ready_made = datasets and all(dataset.ready_made for dataset in datasets.values())
     if ready_made and any(stain.value for stain in study.stains):
         problems.add("stains: ready-made features cannot be normalised. Give slides, or remove it.")
+
+
+def check_methods(study: Study, datasets: dict[str, Prepared], problems: Problems) -> None:
+    """Build each model, and each end of each search range, before hours go into embedding."""
+
+    def attempt(
+        where: str, component: Component[Any], space: Space, home: str, *shape: int
+    ) -> None:
+        changes = [
+            {name.partition(".")[2]: value}
+            for name, allowed in space.items()
+            if name.startswith(f"{home}.") and allowed.choices is None
+            for value in (allowed.low, allowed.high)
+        ]
+        # Choices are left to the search, where one may need another's value.
+        alone = all(allowed.choices is None for allowed in space.values())
+        for change in [{}, *(changes if alone else [])]:
+            try:
+                with torch.random.fork_rng(devices=[]):
+                    replace(component, options=component.options | change).build(*shape)
+            except Exception as error:  # noqa: BLE001 - a user's class can raise anything
+                problems.add(f"{where}: {describe(error)}")
+
+    shapes = {(each.width or USUAL_WIDTH, len(each.cohort.classes)) for each in datasets.values()}
+    for model, shape in product(study.models, sorted(shapes)):
+        space = study.search.models.get(model.label, {})
+        attempt(f"model {model.label}", model.value.component, space, "model", *shape)
+    for entry in study.augmentations:
+        space = study.search.augmentations.get(entry.label, {})
+        attempt(f"search.augmentations.{entry.label}", entry.value, space, "augmentation")

@@ -14,6 +14,11 @@ from milbench.slides.tiling import Recipe
 from milbench.study.inventory import Inventory, Source
 from milbench.study.schema import Study
 
+LACKS = {
+    "coordinates": "tile coordinates are needed and the features have none",
+    "grid": "a grid is needed and the tiles' coordinates do not lie on one",
+}
+
 
 @dataclass(frozen=True)
 class Prepared:
@@ -30,9 +35,15 @@ class Prepared:
     def ready_made(self) -> bool:
         return next(iter(self.sources.values())).recipe is None
 
-    @property
-    def has_coords(self) -> bool:
-        return all(source.shape.has_coords for source in self.sources.values() if source.shape)
+    def lacking(self, needs: frozenset[str]) -> str | None:
+        """Why these slides cannot serve a method that needs their tiles' positions."""
+        for need, reason in LACKS.items():
+            for name, source in self.sources.items() if need in needs else ():
+                if source.recipe and source.recipe.tiling.random and need == "grid":
+                    return "a grid of tiles is needed, and `tiling.random` makes none"
+                if source.shape and need not in source.shape.offers:
+                    return f"{reason} ({name}, for one)"
+        return None
 
     @property
     def width(self) -> int | None:

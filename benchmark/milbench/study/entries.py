@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from milbench.augment import Augmentation
@@ -91,7 +92,8 @@ def read_encoders(
             spec = weights.timm_encoder(entry.name, weights.TimmSettings(**settings), digests)
         chosen = reader.options(weights.Shortcuts, entry.options, entry.where)
         spec = replace(spec, shortcuts=weights.Shortcuts(**chosen))
-        return Resolved(spec, [spec.key, repr(spec.shortcuts), repr(spec.simclr)])
+        simclr = spec.simclr and asdict(spec.simclr) | {"slides": Path(spec.simclr.slides).name}
+        return Resolved(spec, [spec.key, spec.shortcuts, simclr])
 
     return _read(reader, given, "encoders", resolve)
 
@@ -133,7 +135,7 @@ def _read(
     for label, times in Counter(labels).items():
         if times > 1:
             reader.problems.add(f"{section}: two entries go by '{label}'. Give each its own alias.")
-    return [Entry(label, value) for label, (_, value) in zip(labels, found.values(), strict=True)]
+    return [Entry(label, found[key][1], key) for label, key in zip(labels, found, strict=True)]
 
 
 def _key(identity: object) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from milbench.errors import SlideError, describe
 from milbench.features import ready_made, store, tile_files
 from milbench.features.store import FeatureHeader
-from milbench.slides.reader import Slide
+from milbench.slides.reader import Slide, resolution
 from milbench.slides.stain import Colours
 from milbench.slides.tiling import Recipe
 from milbench.storage import Digests, OutputFolder, content_key
@@ -26,6 +26,7 @@ class Source:
     """None for ready-made features."""
     stamp: str = ""
     digest: str | None = None
+    mpp: float = 0.0
     tiles: int | None = None
     """Known once a slide is tiled."""
     shape: FeatureHeader | None = None
@@ -42,7 +43,7 @@ class Source:
         """Of its tiles, or of its imported features."""
         assert self.digest is not None
         return (
-            self.recipe.key(self.digest)
+            self.recipe.key(self.digest, self.mpp)
             if self.recipe
             else content_key(IMPORT_VERSION, self.digest)
         )
@@ -83,12 +84,20 @@ class Inventory:
     def _look(self, source: Source) -> None:
         try:
             source.stamp = self.digests.stamp(source.path)
+            if source.recipe is not None:
+                source.mpp = resolution(
+                    source.path, self._stated_mpp(source), source.recipe.fallback_mpp
+                )
+                source.recipe.tiling.footprint(source.mpp)
             if digest := self.digests.recall(source.stamp):
                 self.learn_digest(source, digest)
             if source.recipe is None:
                 source.shape = source.shape or ready_made.inspect(source.path)
-            elif source.tiles is None:
-                with Slide(source.path) as slide:
-                    source.recipe.tiling.footprint(slide.resolution(source.recipe.fallback_mpp))
         except (SlideError, OSError) as error:
             source.fail("unusable", describe(error))
+
+    def _stated_mpp(self, source: Source) -> float:
+        if (stated := self.digests.recall(source.stamp, "mpp")) is None:
+            with Slide(source.path) as slide:
+                self.digests.remember(source.stamp, stated := slide.stated_mpp, "mpp")
+        return stated

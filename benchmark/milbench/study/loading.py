@@ -81,16 +81,23 @@ def _read_datasets(
     reader: Reader, given: object, tiling: Tiling
 ) -> tuple[dict[str, Dataset | Variant], dict[str, Tiling]]:
     datasets: dict[str, Dataset | Variant] = {}
-    tilings = {}
+    tilings: dict[str, Tiling] = {}
     for name, entry in reader.mapping(given, "datasets").items():
         where = f"datasets.{name}"
         if isinstance(entry, dict) and "of" in entry:
             if variant := reader.section(Variant, entry, where):
                 datasets[name] = variant
         elif dataset := reader.section(Dataset, entry, where):
-            own = asdict(tiling) | reader.mapping(dataset.tiling, f"{where}.tiling")
             datasets[name] = dataset
-            tilings[name] = reader.section(Tiling, own, f"{where}.tiling") or tiling
+    own = {name: each for name, each in datasets.items() if isinstance(each, Dataset)}
+    for name in sorted(own, key=lambda key: bool(own[key].external_for)):
+        source = own[name].external_for
+        for other in reversed(datasets):  # a variant is tiled like its first parent, above it
+            if other == source and isinstance(parent := datasets[other], Variant):
+                source = parent.parents[0]
+        where = f"datasets.{name}.tiling"
+        merged = asdict(tilings.get(source or "", tiling)) | reader.mapping(own[name].tiling, where)
+        tilings[name] = reader.section(Tiling, merged, where) or tiling
     return datasets, tilings
 
 

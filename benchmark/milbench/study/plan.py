@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import product
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from milbench.errors import Problems, Refusal, some
 from milbench.features.weights import EncoderSpec
 from milbench.slides.stain import Stain
 from milbench.slides.tiling import Recipe
+from milbench.storage import content_key
 from milbench.study import checks
 from milbench.study.datasets import Prepared, prepare_datasets
 from milbench.study.feature_sets import FeatureSet
@@ -22,6 +24,9 @@ from milbench.study.pretraining import pretraining_slides
 from milbench.study.schema import Entry, Study, Trained
 
 MAX_RUNS = 200_000
+BLIND = (
+    "These models do not read position, so turns and flips do nothing and shifts only drop tiles"
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,8 @@ class Configuration:
     model: Entry[Trained]
     augmentation: Entry[Component[Augmentation]]
     tuned: bool = False
+    unnormalised: dict[str, FeatureSet] = field(default_factory=dict)
+    """The second feature set of an augmentation that draws on one."""
 
     @property
     def features(self) -> FeatureSet:
@@ -41,6 +48,12 @@ class Configuration:
     def names(self) -> dict[str, str]:
         model = self.model.label + TUNED * self.tuned
         return self.features.names | {"model": model, "augmentation": self.augmentation.label}
+
+    @property
+    def identity(self) -> str:
+        """Sets it apart from every other configuration of its dataset, whatever the aliases."""
+        entries = self.features.encoder, self.features.stain, self.model, self.augmentation
+        return content_key([entry and entry.key for entry in entries], self.tuned)
 
     @property
     def runs(self) -> int:
@@ -72,6 +85,7 @@ def make_plan(path: Path) -> Plan:
             _check_encoder(plan, encoder)
     checks.check_validation(study, plan.datasets, problems)
     checks.check_analysis(study, plan.datasets, problems)
+    checks.check_methods(study, plan.datasets, problems)
     checks.check_stains(study, plan.datasets, problems)
     problems.refuse_if_any()
 
@@ -98,18 +112,31 @@ def _check_encoder(plan: Plan, encoder: Entry[EncoderSpec]) -> None:
 
 
 def _add_configurations(plan: Plan) -> None:
-    left_out = defaultdict(list)
+    remarks = defaultdict(list)
     for by_split in _feature_sets(plan):
         plan.feature_sets.extend(dict.fromkeys(by_split.values()))
-        for model, augmentation in product(plan.study.models, plan.study.augmentations):
-            configuration = Configuration(by_split, model, augmentation)
-            if reason := _obstacle(plan, configuration):
-                dataset = configuration.features.dataset
-                left_out[reason].append(f"{model.label} with {augmentation.label} on {dataset}")
-            else:
-                plan.configurations.append(configuration)
-    for reason, names in left_out.items():
-        plan.notices.append(f"Left out, because {reason}: {some(dict.fromkeys(names))}.")
+        plain = cache(_without_stain)
+        for model, entry in product(plan.study.models, plan.study.augmentations):
+            configuration, augmentation = Configuration(by_split, model, entry), entry.value.build()
+            name = f"{model.label} with {entry.label} on {configuration.features.dataset}"
+            if reason := _obstacle(plan, configuration, augmentation):
+                remarks[f"Left out, because {reason}"].append(name)
+                continue
+            if augmentation.moves_tiles and not model.value.component.type.needs:
+                remarks[BLIND].append(name)
+            trains = not plan.datasets[configuration.features.dataset].external_for
+            if augmentation.uses_unnormalised and trains:
+                second = {split: plain(features) for split, features in by_split.items()}
+                configuration = replace(configuration, unnormalised=second)
+            plan.configurations.append(configuration)
+    seconds = (f for each in plan.configurations for f in each.unnormalised.values())
+    plan.feature_sets.extend(dict.fromkeys(seconds))
+    for remark, names in remarks.items():
+        plan.notices.append(f"{remark}: {some(dict.fromkeys(names))}.")
+
+
+def _without_stain(features: FeatureSet) -> FeatureSet:
+    return replace(features, stain=Entry("none", None), reference=None)
 
 
 def _feature_sets(plan: Plan) -> Iterator[dict[str, FeatureSet]]:
@@ -143,18 +170,14 @@ def _feature_sets(plan: Plan) -> Iterator[dict[str, FeatureSet]]:
                 yield dict.fromkeys(dataset.splits, shared)
 
 
-def _obstacle(plan: Plan, configuration: Configuration) -> str | None:
-    model, augmentation = (
-        configuration.model.value.component.type,
-        configuration.augmentation.value.build(),
-    )
-    trained = plan.datasets[configuration.features.dataset].external_for
-    in_training = plan.datasets[trained or configuration.features.dataset].has_coords
-    if ("coordinates" in model.needs | augmentation.needs and not in_training) or (
-        "coordinates" in model.needs
-        and not plan.datasets[configuration.features.dataset].has_coords
-    ):
-        return "tile coordinates are needed and the features have none"
+def _obstacle(plan: Plan, configuration: Configuration, augmentation: Augmentation) -> str | None:
+    model, features = configuration.model.value.component.type, configuration.features
+    tested = plan.datasets[features.dataset]
+    trained = plan.datasets[tested.external_for or features.dataset]
+    if reason := trained.lacking(model.needs | augmentation.needs) or tested.lacking(model.needs):
+        return reason
+    if augmentation.uses_unnormalised and not features.stain.value:
+        return "`unnormalised` needs features with stain normalisation"
     if lost := sorted(model.needs & augmentation.destroys):
         return f"the model needs the tiles' {' and '.join(lost)}, which the augmentation destroys"
     return None

@@ -73,6 +73,7 @@ class Entry(Generic[T]):
 
     label: str
     value: T
+    key: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

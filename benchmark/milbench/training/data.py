@@ -30,6 +30,8 @@ class Part:
 
     slides: Sequence[Slide]
     targets: Tensor
+    unnormalised: Sequence[Slide] = ()
+    """The same slides without stain normalisation, if an augmentation wants them."""
 
 
 class CappedBags:
@@ -41,17 +43,23 @@ class CappedBags:
             Sample(slide.features, self.targets[index], slide.coords, index)
             for index, slide in enumerate(part.slides)
         ]
-        self._slides, self._max_tiles = part.slides, max_tiles
+        self._part, self._max_tiles = part, max_tiles
         self._draws = draws
 
     def spread(self) -> Tensor:
-        return _moments(self._slides)[1].sqrt().float().to(self.targets.device)
+        return _moments(self._part.slides)[1].sqrt().float().to(self.targets.device)
 
     def __len__(self) -> int:
         return len(self._samples)
 
     def __getitem__(self, index: int) -> Sample:
-        sample = self._samples[index]
+        return self._prepared(self._samples[index])
+
+    def unnormalised(self, index: int) -> Sample:
+        slide = (self._part.unnormalised or self._part.slides)[index]
+        return self._prepared(Sample(slide.features, self.targets[index], slide.coords))
+
+    def _prepared(self, sample: Sample) -> Sample:
         tiles = sample.features.shape[0]
         if self._max_tiles is not None and tiles > self._max_tiles:
             sample = sample.thinned(self._max_tiles, self._draws)

@@ -15,18 +15,22 @@ class _Recording(NamedTuple):
     output: Tensor
 
 
-class Replayed:
-    """Calls a function through one graph per input shape. Repeating it must do no harm."""
+class Graphs:
+    """Calls one function through a graph per input shape. Repeating the call must do no harm.
 
-    def __init__(self, function: Callable[..., Tensor]) -> None:
-        self._function = function
+    The function is not kept, so that its owner's memory is freed as soon as the owner is.
+    """
+
+    def __init__(self) -> None:
         self._recordings: dict[tuple[torch.Size | None, ...], _Recording] = {}
         self._memory = torch.cuda.graph_pool_handle()
 
-    def __call__(self, *inputs: Tensor | None) -> Tensor:
+    def __call__(self, function: Callable[..., Tensor], *inputs: Tensor | None) -> Tensor:
         shapes = tuple(None if x is None else x.shape for x in inputs)
         if shapes not in self._recordings:
-            self._recordings[shapes] = self._record([x if x is None else x.clone() for x in inputs])
+            self._recordings[shapes] = self._record(
+                function, [x if x is None else x.clone() for x in inputs]
+            )
         recording = self._recordings[shapes]
         for recorded, given in zip(recording.inputs, inputs, strict=True):
             if recorded is not None and given is not None:
@@ -34,14 +38,14 @@ class Replayed:
         recording.graph.replay()
         return recording.output.clone()
 
-    def _record(self, inputs: list[Tensor | None]) -> _Recording:
+    def _record(self, function: Callable[..., Tensor], inputs: list[Tensor | None]) -> _Recording:
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             for _ in range(WARM_UP_CALLS):
-                self._function(*inputs)
+                function(*inputs)
         torch.cuda.current_stream().wait_stream(stream)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, pool=self._memory, stream=stream):
-            output = self._function(*inputs)
+            output = function(*inputs)
         return _Recording(graph, inputs, output)

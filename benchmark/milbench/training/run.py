@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from milbench.augment import Augmentation, Draws
+from milbench.augment import Augmentation, Draws, Sample
+from milbench.augment.base import Change
 from milbench.errors import some
 from milbench.models import Model
 from milbench.training.batches import Example
@@ -52,16 +53,17 @@ class Run(Predictor):
         """For the validation part, from the kept epoch."""
         self.after_validation: Callable[[Run], None] = lambda _: None
         self._kept_weights: dict[str, Tensor] | None = None
-        self._steps: list[list[int]] = []
+        self._steps: list[list[tuple[int, Change]]] = []
 
     def batches(self) -> Iterator[list[Example]]:
         """One epoch."""
         self.model.train()
-        order = self._order.rng.permutation(len(self.bags)).tolist()
+        bags = list(self.augmentation.epoch(self.bags, self._mixing))
+        bags = [bags[place] for place in self._order.rng.permutation(len(bags))]
         size = self.settings.batch_size
-        self._steps = [order[start : start + size] for start in range(0, len(order), size)]
+        self._steps = [bags[start : start + size] for start in range(0, len(bags), size)]
         for step in self._steps:
-            yield [self._training_example(index) for index in step]
+            yield [self._training_example(change(self.bags[i], self._mixing)) for i, change in step]
 
     def finish_epoch(self, step_losses: Sequence[float]) -> None:
         """Record the epoch, and decide whether the run goes on."""
@@ -69,10 +71,10 @@ class Run(Predictor):
         total = 0.0
         for step, loss in zip(self._steps, step_losses, strict=False):  # a stack pads the losses
             if not math.isfinite(loss):
-                slides = some(self.train.slides[index].name for index in step)
+                slides = some(self.train.slides[index].name for index, _ in step)
                 return self._fail(f"the loss became {loss} in epoch {epoch}, on slide {slides}")
             total += loss * len(step)
-        self.history["train_loss"].append(total / len(self.bags))
+        self.history["train_loss"].append(total / sum(map(len, self._steps)))
         self.active = epoch < self.settings.epochs
         if self.validation is None:
             self.kept_epoch = epoch
@@ -100,8 +102,7 @@ class Run(Predictor):
             self.model.load_state_dict(self._kept_weights)
         return None
 
-    def _training_example(self, index: int) -> Example:
-        sample = self.augmentation(self.bags[index], self._mixing)
+    def _training_example(self, sample: Sample) -> Example:
         if not (width := self.model.noise_per_tile):
             return self._example(sample)
         return self._example(sample, self._noise.uniform(sample.features.shape[0], width))

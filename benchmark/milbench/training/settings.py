@@ -25,6 +25,9 @@ class Training:
         Literal["constant", "cosine"], Option("cosine falls to min_lr, epoch by epoch")
     ] = "constant"
     min_lr: Annotated[float, Option("where the cosine schedule ends", ge=0)] = 0.0
+    restart_every: Annotated[int | None, Option("epochs after which cosine starts anew", ge=2)] = (
+        None
+    )
     patience: Annotated[
         int | None, Option("stop after this many epochs without a lower validation loss", ge=1)
     ] = None
@@ -40,12 +43,15 @@ class Training:
             raise Refusal("betas have no effect on sgd. Remove them, or choose adam or adamw.")
         if self.min_lr and (self.schedule != "cosine" or self.min_lr > self.lr):
             raise Refusal("min_lr needs `schedule: cosine`, and must not exceed lr.")
+        if self.restart_every and self.schedule != "cosine":
+            raise Refusal("restart_every needs `schedule: cosine`.")
 
     def learning_rate(self, epoch: int) -> float:
         """The rate in an epoch, counted from 0."""
         if self.schedule == "constant":
             return self.lr
-        remaining = (1 + math.cos(math.pi * epoch / self.epochs)) / 2
+        period = self.restart_every or self.epochs
+        remaining = (1 + math.cos(math.pi * (epoch % period) / period)) / 2
         return self.min_lr + (self.lr - self.min_lr) * remaining
 
     def tiles_per_step(self, tiles: int) -> int:

@@ -5,6 +5,7 @@ it once for all members. Each member keeps its own model, whose weights are view
 a shared matrix, so validation, checkpoints and prediction know nothing of the stack.
 """
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -14,7 +15,7 @@ from torch.func import functional_call
 
 from milbench.models import Bag, Model
 from milbench.training.batches import Example, collate
-from milbench.training.graphs import Replayed
+from milbench.training.graphs import Graphs
 from milbench.training.run import Run
 from milbench.training.stack_size import CALL_COST, tile_cost
 from milbench.training.steps import accumulate_gradients
@@ -42,7 +43,7 @@ class Stack:
         cutoff = self._cutoff(batches)
         fits = [batch is not None and _longest(batch) <= cutoff for batch in batches]
         stacked = [batch if fit and batch else [] for batch, fit in zip(batches, fits, strict=True)]
-        losses = self._stacked_backward(*self._pad(stacked, cutoff))
+        losses = self._replay(self._compute_gradients, *self._pad(stacked, cutoff))
         for index, (run, batch) in enumerate(zip(self._members, batches, strict=True)):
             # Without a gradient, the optimiser leaves a row and its step count alone.
             self._rows[run].grad = None if batch is None else self._gradient_rows[index]
@@ -69,9 +70,9 @@ class Stack:
             if not weight.requires_grad
         }
         self._members, self._gradient_rows = members, gradients.unbind()
-        self._stacked_backward: Callable[..., Tensor] = self._compute_gradients
-        if self._device.type == "cuda":
-            self._stacked_backward = Replayed(self._compute_gradients)
+        self._replay: Callable[..., Tensor] = (
+            Graphs() if self._device.type == "cuda" else operator.call
+        )
 
     def _cutoff(self, batches: Batches) -> int:
         """The length to pad to. The few bags that are far longer than the rest go on their own."""

@@ -1,0 +1,1 @@
+"""The experiments whose results docs/methods.md gives."""
