@@ -34,7 +34,7 @@ augmentations:
     alias: cGAN
     transforms: false
     unnormalised: true
-    # CHOSEN: the networks, and resampling the maps to 32 × 32 instead of resizing the slides.
+    # CHOSEN: the networks, their anchoring and grain, and resampling maps rather than slides.
     gan: {kind: conditional, size: 32, epochs: 1000, lr: 1.0e-6, batch_size: 64}
   - name: balancing
     alias: transforms + GAN per class

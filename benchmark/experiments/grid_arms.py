@@ -20,7 +20,7 @@ from experiments.tiles import embedded_tiles
 SIDE = 8
 BACKGROUND = ("adipose", "debris", "mucosa", "stroma")
 MAPS_PER_PATIENT = {"normal": 12, "tumor": 6, "lympho": 3}
-GAN = {"size": SIDE, "width": 64, "epochs": 300, "batch_size": 16}
+GAN = {"size": SIDE, "width": 64, "epochs": 100, "batch_size": 16}
 STUDY = {
     "output": "output",
     "datasets": {"maps": {"labels": "labels.csv", "features": "maps"}},

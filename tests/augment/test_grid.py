@@ -8,11 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import grid_coords
-from milbench.augment import Draws, Sample, gan
+from milbench.augment import Draws, Sample, gan_training
 from milbench.augment.balancing import Balancing
-from milbench.augment.gan import Gan, fit_gan, square_maps
+from milbench.augment.gan import Gan, square_maps
 from milbench.augment.gan_checks import check_gan
 from milbench.augment.gan_networks import Discriminator, Generator
+from milbench.augment.gan_training import fit_gan
 from milbench.augment.grid_transforms import transform
 from milbench.grid import cells_of, lay_out
 from milbench.training.data import CappedBags, Part, Slide
@@ -78,7 +79,7 @@ def test_the_networks_have_their_planned_sizes():
 
 @pytest.mark.parametrize("kind", ["conditional", "per_class"])
 def test_a_gan_learns_the_classes_and_resumes_exactly(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(gan, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(gan_training, "SECONDS_BETWEEN_CHECKPOINTS", 0)
     bags = training_bags([0, 1] * 8)
     real = square_maps(bags, 8)
 
@@ -93,8 +94,12 @@ def test_a_gan_learns_the_classes_and_resumes_exactly(tmp_path, monkeypatch, kin
 
     fit(3, tmp_path / "checkpoint")
     assert fit(5, tmp_path / "checkpoint")[1] == fit(5)[1]
-    maker, _ = fit(150)
-    assert check_gan(maker, real, bags.targets)["class_fidelity"] > 0.9
+    maker, _ = fit(100)
+    checks = check_gan(maker, real, bags.targets)
+    assert checks["class_fidelity"] > 0.9
+    assert all(
+        0.5 < checks[name] < 2 for name in ("nearest_real", "spread", "neighbour_correlation")
+    )
     assert maker.maps(0, 50, Draws(0)).min() >= 0  # as the real features are
 
 
@@ -103,8 +108,6 @@ def test_the_checks_notice_copying_collapse_and_wrong_classes():
     real = torch.randn(40, 3, 8, 8).cumsum(2) + 9 * labels[:, None, None, None]
 
     class Fake:
-        mean, std = torch.tensor(0.0), torch.tensor(1.0)
-
         def __init__(self, make):
             self.maps = lambda label, count, _: make(label, count)
 
@@ -116,7 +119,7 @@ def test_the_checks_notice_copying_collapse_and_wrong_classes():
     assert (
         checks(lambda label, count: real[label::2][torch.arange(count) % 20])["nearest_real"] < 0.01
     )
-    assert checks(lambda label, count: real[label].expand(count, -1, -1, -1))["spread"] == 0
+    assert checks(lambda label, count: real[label].expand(count, -1, -1, -1))["spread"] < 1e-4
     wrong = checks(lambda label, count: torch.randn(count, 3, 8, 8) + 9 * (1 - label))
     assert (wrong["class_fidelity"], wrong["neighbour_correlation"]) == pytest.approx(
         (0, 0), abs=0.1

@@ -1,27 +1,21 @@
-"""A GAN that makes whole maps of features, fitted on one split's training part."""
+"""A GAN that makes whole maps of features: its settings, and what it has once it is fitted."""
 
 import math
-import time
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from milbench.augment.base import Sample, TrainingBags
 from milbench.augment.draws import Draws
-from milbench.augment.gan_networks import NOISE, Discriminator, Generator
-from milbench.errors import Refusal
+from milbench.augment.gan_networks import NOISE, Generator
 from milbench.grid import cells_of, lay_out
 from milbench.options import Option
-from milbench.storage import atomic
 
 VERSION = 1  # raise it when the same bags and settings would fit another GAN
-SECONDS_BETWEEN_CHECKPOINTS = 30
+GRAIN_DIRECTIONS = 128
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,42 +30,70 @@ class Gan:
     epochs: Annotated[int, Option("passes over the training maps", ge=1, le=1_000_000)] = 1000
     lr: Annotated[float, Option("Adam's, for both networks", gt=0)] = 2e-4
     batch_size: Annotated[int, Option("maps per step", ge=1)] = 64
+    anchoring: Annotated[
+        float,
+        Option("weight of rebuilding each real map from its own noise, against collapse", ge=0),
+    ] = 100.0
+    grain: Annotated[bool, Option("add the differences between neighbouring cells as noise")] = True
 
 
 class MapMaker(nn.Module):
-    """The generators, with the statistics that turn their output back into features."""
+    """The generators, with the statistics that turn their output into features.
 
-    mean: Tensor
+    They make a map's deviation from its class's mean, in standard deviations.
+    """
+
+    means: Tensor
     std: Tensor
     floor: Tensor
+    grain: Tensor
 
     def __init__(self, settings: Gan, features: int, classes: int) -> None:
         super().__init__()
         self.settings = settings
         self.conditions = classes if settings.kind == "conditional" else 0
-        shape = features, self.conditions, settings.size, settings.width
+        self.shape = features, self.conditions, settings.size, settings.width
         self.generators = nn.ModuleList(
-            Generator(*shape) for _ in range(1 if self.conditions else classes)
+            Generator(*self.shape) for _ in range(1 if self.conditions else classes)
         )
-        for name in ("mean", "std", "floor"):
-            self.register_buffer(name, torch.zeros(features, 1, 1))
+        self.register_buffer("means", torch.zeros(classes, features, 1, 1))
+        self.register_buffer("std", torch.ones(features, 1, 1))
+        self.register_buffer("floor", torch.zeros(()))
+        self.register_buffer("grain", torch.zeros(min(features, GRAIN_DIRECTIONS), features))
+
+    def take_statistics(self, real: Tensor, targets: Tensor) -> Tensor:
+        """Returns the real maps on the generators' scale."""
+        self.means[..., 0, 0] = targets.T @ real.mean((2, 3)) / targets.sum(0)[:, None]
+        self.std[:, 0, 0] = real.std((0, 2, 3)).clamp_min(1e-6)
+        self.floor.fill_(-math.inf if real.min() < 0 else 0)
+        scaled = (real - self.means[targets.argmax(1)]) / self.std
+        if self.settings.grain:
+            # Each cell is another tile, with detail that 128 numbers for a whole map cannot hold.
+            steps = (one.diff(dim=2).flatten(1) for one in scaled)
+            covariance = sum(
+                (step @ step.T / step.shape[1] for step in steps), self.floor.new_zeros(())
+            )
+            variances, directions = torch.linalg.eigh(covariance / (2 * len(scaled)))
+            self.grain[:] = (directions * variances.clamp_min(0).sqrt()).T[-len(self.grain) :]
+        return scaled
+
+    def scaled_maps(self, generator: int, labels: Tensor, draws: Draws) -> Tensor:
+        smooth = self.generators[generator](draws.normal(len(labels), NOISE), labels)
+        grain = draws.normal(len(labels), *smooth.shape[2:], len(self.grain)) @ self.grain
+        return smooth + grain.permute(0, 3, 1, 2)
 
     @torch.no_grad()
     def maps(self, label: int, count: int, draws: Draws) -> Tensor:
         """(count, features, size, size)"""
-        labels = torch.full((count,), label, device=self.mean.device)
-        scaled = self.generators[0 if self.conditions else label](
-            draws.normal(count, NOISE), labels
-        )
-        return torch.addcmul(self.mean, scaled, self.std).maximum(self.floor)
+        labels = torch.full((count,), label, device=self.std.device)
+        scaled = self.scaled_maps(0 if self.conditions else label, labels, draws)
+        return torch.addcmul(self.means[label], scaled, self.std).maximum(self.floor)
 
     def like(self, sample: Sample, draws: Draws) -> Sample:
         """A generated bag of the sample's class, with a tile in every cell."""
-        label = int(sample.target.argmax())
-        tiles = self.maps(label, 1, draws)[0].flatten(1).T.contiguous()
+        tiles = self.maps(int(sample.target.argmax()), 1, draws)[0].flatten(1).T.contiguous()
         side = torch.arange(self.settings.size, device=tiles.device)
-        target = functional.one_hot(sample.target.argmax(), len(sample.target)).float()
-        return Sample(tiles, target, torch.cartesian_prod(side, side).flip(1))
+        return Sample(tiles, sample.target, torch.cartesian_prod(side, side).flip(1))
 
 
 def square_maps(bags: TrainingBags, size: int) -> Tensor:
@@ -82,72 +104,3 @@ def square_maps(bags: TrainingBags, size: int) -> Tensor:
         image = lay_out(sample.features, cells_of(sample.coords)[0], sample.features.mean(0))
         maps.append(functional.adaptive_avg_pool2d(image.permute(2, 0, 1), size))
     return torch.stack(maps)
-
-
-def fit_gan(
-    settings: Gan, real: Tensor, targets: Tensor, seed: int, checkpoint: Path | None = None
-) -> tuple[MapMaker, list[list[float]]]:
-    """With least-squares losses. Also returns the discriminator's and the generator's, by epoch.
-
-    It goes on from `checkpoint`, which it writes now and then, as if it had never stopped.
-    """
-    torch.manual_seed(seed)
-    features, labels = real.shape[1], targets.argmax(1)
-    maker = MapMaker(settings, features, targets.shape[1]).to(real.device)
-    shape = features, maker.conditions, settings.size, settings.width
-    critics = nn.ModuleList(Discriminator(*shape) for _ in maker.generators).to(real.device)
-    std, mean = torch.std_mean(real, (0, 2, 3), correction=0, keepdim=True)
-    maker.mean[:], maker.std[:], maker.floor[:] = (
-        mean[0],
-        std[0],
-        -math.inf if real.min() < 0 else 0,
-    )
-    scaled = (real - mean) / std.clamp_min(1e-6)
-    optimizers = [
-        torch.optim.Adam(side.parameters(), settings.lr, (0.5, 0.999), fused=True)
-        for side in (critics, maker)
-    ]
-    state: list[Any] = [maker, critics, *optimizers]
-    losses: list[list[float]] = []
-    if checkpoint and checkpoint.exists():
-        *stored, losses = torch.load(checkpoint, map_location="cpu", weights_only=True)
-        for part, values in zip(state, stored, strict=True):
-            part.load_state_dict(values)
-
-    saved = time.monotonic()
-    for epoch in range(len(losses), settings.epochs):
-        draws, steps = Draws(np.random.SeedSequence([seed, epoch]), real.device.type), []
-        for index, (generator, critic) in enumerate(zip(maker.generators, critics, strict=True)):
-            own = torch.where((labels == index) | (maker.conditions > 0))[0]
-            for rows in own[draws.subset(len(own), len(own))].tensor_split(
-                -(-len(own) // settings.batch_size)
-            ):
-                fake = generator(draws.normal(len(rows), NOISE), labels[rows])
-                steps.append(_step(critic, scaled[rows], fake, labels[rows], optimizers))
-        losses.append(torch.stack(steps).mean(0).tolist())
-        if not math.isfinite(sum(losses[-1])):
-            raise Refusal(f"the GAN's loss is not finite in epoch {epoch + 1}. Try a lower lr.")
-        if checkpoint and time.monotonic() - saved >= SECONDS_BETWEEN_CHECKPOINTS:
-            with atomic(checkpoint) as temporary:
-                torch.save([*(part.state_dict() for part in state), losses], temporary)
-            saved = time.monotonic()
-    return maker, losses
-
-
-def _step(
-    critic: nn.Module,
-    real: Tensor,
-    fake: Tensor,
-    labels: Tensor,
-    optimizers: Sequence[torch.optim.Optimizer],
-) -> Tensor:
-    def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> Tensor:
-        optimizer.zero_grad()
-        loss.backward(inputs=optimizer.param_groups[0]["params"])
-        optimizer.step()
-        return loss.detach()
-
-    on_real, on_fake = critic(torch.cat([real, fake.detach()]), labels.repeat(2)).chunk(2)
-    judging = descend(optimizers[0], ((on_real - 1).square() + on_fake.square()).mean() / 2)
-    fooling = descend(optimizers[1], (critic(fake, labels) - 1).square().mean())
-    return torch.stack([judging, fooling])

@@ -15,13 +15,14 @@ def check_gan(maker: MapMaker, real: Tensor, targets: Tensor) -> dict[str, float
     draws, labels, classes = Draws(0, real.device.type), targets.argmax(1), range(targets.shape[1])
     fake = torch.cat([maker.maps(label, SAMPLES_PER_CLASS, draws) for label in classes])
     intended = torch.arange(len(classes), device=real.device).repeat_interleave(SAMPLES_PER_CLASS)
-    real, fake = ((maps - maker.mean) / maker.std.clamp_min(1e-6) for maps in (real, fake))
+    std, mean = torch.std_mean(real, (0, 2, 3), keepdim=True)
+    real, fake = ((maps - mean) / std.clamp_min(1e-6) for maps in (real, fake))
     flat_real, flat_fake = real.flatten(1), fake.flatten(1)
     nearest_other = torch.cdist(flat_real, flat_real).fill_diagonal_(torch.inf).amin(1)
     checks = {
         "class_fidelity": (_classify(real, targets, fake) == intended).float().mean(),
         "nearest_real": torch.cdist(flat_fake, flat_real).amin(1).median() / nearest_other.median(),
-        "spread": _spread(flat_fake, intended) / _spread(flat_real, labels),
+        "spread": _spread(fake, intended) / _spread(real, labels),
         "neighbour_correlation": _neighbour_correlation(fake) / _neighbour_correlation(real),
     }
     return {name: value.item() for name, value in checks.items() if value.isfinite()}
@@ -40,9 +41,10 @@ def _classify(real: Tensor, targets: Tensor, fake: Tensor) -> Tensor:
 
 
 def _spread(maps: Tensor, labels: Tensor) -> Tensor:
-    """How much maps of one class differ."""
-    groups = [maps[labels == label] for label in labels.unique()]
-    return torch.stack([group.var(0).mean() for group in groups]).nanmean().sqrt()
+    """How much maps of one class differ, by quarters: noise in cells would hide a collapse."""
+    quarters = functional.adaptive_avg_pool2d(maps, 2)
+    groups = [quarters[labels == label] for label in labels.unique()]
+    return torch.stack([group.var(0, correction=0).mean() for group in groups]).mean().sqrt()
 
 
 def _neighbour_correlation(maps: Tensor) -> Tensor:

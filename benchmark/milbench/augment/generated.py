@@ -2,7 +2,8 @@ from typing import Annotated
 
 from milbench.augment.base import Augmentation, Sample, TrainingBags
 from milbench.augment.draws import Draws
-from milbench.augment.gan import Gan, MapMaker, fit_gan, square_maps
+from milbench.augment.gan import Gan, MapMaker, square_maps
+from milbench.augment.gan_training import fit_gan
 from milbench.options import Option
 
 

@@ -6,8 +6,9 @@ from functools import partial
 from safetensors.torch import save_file
 
 from milbench.augment import Draws
-from milbench.augment.gan import fit_gan, square_maps
+from milbench.augment.gan import square_maps
 from milbench.augment.gan_checks import check_gan
+from milbench.augment.gan_training import fit_gan
 from milbench.pipeline.bench import Bench
 from milbench.pipeline.records import WEIGHTS, GanRecord, read_gan, write_record
 from milbench.pipeline.runs import Group
