@@ -36,7 +36,7 @@ STUDY = {
         },
         {"name": "balancing", "alias": "transforms + cGAN", "gan": GAN},
     ],
-    "splits": {"folds": 4},
+    "splits": {"folds": 4, "repeats": 3},
     "training": {"epochs": 3, "batch_size": 8, "optimizer": "adamw", "lr": 1e-4},
     "analysis": {"metric": "macro_f1"},
 }
