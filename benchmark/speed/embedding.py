@@ -18,19 +18,21 @@ from torchvision import transforms
 
 from milbench.features.embedding import Embedder
 from milbench.features.encoder import IMAGENET_MEAN, IMAGENET_STD, TimmEncoder
-from milbench.pipeline.process import prepare_process
+from milbench.pipeline.workers.process import prepare_process
 from milbench.slides.jpeg import JpegLevel
 from speed import inputs, peers, plain
 from speed.measure import CORES, DEVICE, OURS, PLAIN, Row, apart, peak_memory, product_rate, race
 
 ENCODERS = {"resnet18.tv_in1k": 16, "resnet50.a1_in1k": 8}  # and the tiles along a slide's side
+BARE = not (peers.installed("openslide") and peers.installed("imagecodecs"))
 WORKERS = 1 if DEVICE == "cuda" else CORES
 
 
 def rows(folder: Path) -> Iterator[Row]:
     for name, across in ENCODERS.items():
         across = 48 if DEVICE == "cuda" else across
-        path = inputs.jpeg_slide(folder, across * 512, 0.25, 256)
+        make = inputs.bare_jpeg_slide if BARE else partial(inputs.jpeg_slide, tile=256)
+        path = make(folder, across * 512, 0.25)
         coords = np.array([(512 * x, 512 * y) for y in range(across) for x in range(across)])
         with ProcessPoolExecutor(WORKERS, multiprocessing.get_context("spawn")) as pool:
             yield _row(name, path, coords, pool)
@@ -75,7 +77,7 @@ def _row(name: str, path: Path, coords: np.ndarray, pool: ProcessPoolExecutor) -
 
 class _Tiles(Dataset[torch.Tensor]):
     def __init__(self, path: Path, coords: np.ndarray) -> None:
-        reader = plain.openslide_reader if peers.installed("openslide") else plain.tifffile_reader
+        reader = plain.tifffile_reader if BARE else plain.openslide_reader
         self.read, self.coords = reader(path, 512), coords
         normalise = transforms.Normalize(IMAGENET_MEAN, IMAGENET_STD)
         self.transform = transforms.Compose([transforms.ToTensor(), normalise])

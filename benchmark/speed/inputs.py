@@ -2,6 +2,7 @@
 
 from itertools import cycle, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tifffile
@@ -20,6 +21,14 @@ def tissue(side: int, mpp: float) -> np.ndarray:
 def jpeg_slide(folder: Path, side: int, mpp: float, tile: int) -> Path:
     if not (path := folder / f"{side}-{mpp}-{tile}.svs").exists():
         write_slide(path, tissue(side, mpp), mpp, tile)
+    return path
+
+
+def bare_jpeg_slide(folder: Path, side: int, mpp: float) -> Path:
+    """Without imagecodecs, tifffile will not call a file JPEG. The readers ignore that tag."""
+    tiles, shape = encode_tiles(tissue(side, mpp), 256), (side, side, 3)
+    layout: dict[str, Any] = {"tile": (256, 256), "compression": "zlib", "photometric": "ycbcr"}
+    tifffile.imwrite(path := folder / f"{side}.tif", tiles, shape=shape, dtype=np.uint8, **layout)
     return path
 
 

@@ -11,10 +11,10 @@ from milbench.components import Component
 from milbench.features import store
 from milbench.features.encoder import Encoder
 from milbench.features.weights import own_encoder
-from milbench.pipeline.embedder import EmbedJob, SlideEmbedder
 from milbench.pipeline.specs import Method, RunSpec, SplitData
-from milbench.pipeline.tiler import TileJob, Tiler
-from milbench.pipeline.trainer import Trainer
+from milbench.pipeline.workers.embedder import EmbedJob, SlideEmbedder
+from milbench.pipeline.workers.tiler import TileJob, Tiler
+from milbench.pipeline.workers.trainer import Trainer
 from milbench.runtime.work import Seat
 from milbench.slides.tiling import Recipe, Tiling
 from milbench.storage import OutputFolder

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import torch
 
-from milbench.pipeline.process import prepare_process
+from milbench.pipeline.workers.process import prepare_process
 from milbench.slides.stain import STAINS, Stain, sample_pixels
 from speed import inputs, peers
 from speed.measure import OURS, Row, race

@@ -13,7 +13,7 @@ from milbench.augment.mixup import IntraMixUp
 from milbench.models import Model
 from milbench.models.abmil import ABMIL
 from milbench.models.dsmil import DSMIL
-from milbench.pipeline.process import prepare_process
+from milbench.pipeline.workers.process import prepare_process
 from milbench.training.data import Part
 from milbench.training.loop import train
 from milbench.training.run import Run

@@ -221,3 +221,18 @@ def test_what_could_never_be_built_is_refused_before_any_work(tmp_path):
     }
     found = problems(write_study(tmp_path, models=[{"name": "dtfd", "distil": "maxs"}], **keys))
     assert ["Use afs" in found[0], "no effect on random pairing" in found[1]] == [True, True]
+
+
+def test_an_external_set_may_lack_a_class_but_not_add_one(folder, capsys):
+    labels = (
+        read_csv(folder / "labels.csv").with_columns(patient_id="slide_id").filter(label="normal")
+    )
+    own = {"labels": "labels.csv", "features": "features"}
+    study = write_study(
+        folder, datasets={"a": own, "b": own | {"labels": "b.csv", "external_for": "a"}}
+    )
+    labels.write_csv(folder / "b.csv")
+    milbench.check(study)
+    assert "12 normal, 0 tumour (positive)" in capsys.readouterr().out
+    labels.with_columns(label=1).write_csv(folder / "b.csv")
+    assert "its training set has no class 1" in problems(study)[0]

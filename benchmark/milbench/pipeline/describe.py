@@ -1,16 +1,13 @@
-"""Puts a plan into plain values: for the terminal, `slides.csv` and the manifest."""
+"""Puts a plan into plain values: for `slides.csv` and the manifest."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import asdict
 from importlib.metadata import version
 from platform import python_version
 from typing import Any
 
-import polars as pl
-
 from milbench.augment.balancing import Balancing
 from milbench.cohort.splits import SCHEMES
-from milbench.errors import count
 from milbench.pipeline.manifest import (
     ConfigurationEntry,
     DatasetEntry,
@@ -21,51 +18,11 @@ from milbench.pipeline.manifest import (
 )
 from milbench.pipeline.runs import Group, PlannedRun
 from milbench.pipeline.specs import RunSpec
-from milbench.pipeline.terminal import Terminal
 from milbench.storage import content_key
-from milbench.study.plan import Plan
+from milbench.study.plan import Configuration, Plan
+from milbench.study.schema import Study
 
 PACKAGES = ("milbench", "torch", "timm", "numpy", "ray", "mlflow", "openslide-python")
-
-
-def show_plan(plan: Plan, terminal: Terminal) -> None:
-    for name, dataset in plan.datasets.items():
-        cohort = dataset.cohort
-        sizes = dict(cohort.slides["label"].value_counts().rows())
-        classes = ", ".join(
-            f"{sizes[label]:,} {text}{' (positive)' * (label == cohort.positive)}"
-            for label, text in enumerate(cohort.classes)
-        )
-        patients = count(cohort.slides["patient_id"].n_unique(), "patient")
-        splits = count(len(dataset.splits), "split")
-        terminal.say(
-            f"{name}: {count(len(cohort.slides), 'slide')} of {patients}; {classes}; {splits}"
-        )
-    runs = sum(configuration.runs for configuration in plan.configurations)
-    terminal.say(f"{count(len(plan.configurations), 'configuration')}, {count(runs, 'run')}")
-    terminal.notices(plan.notices)
-
-
-def plan_table(plan: Plan) -> pl.DataFrame:
-    return pl.DataFrame([each.names | {"runs": each.runs} for each in plan.configurations])
-
-
-def show_features(plan: Plan, terminal: Terminal) -> None:
-    """How much there is to embed, and what fitting on each split adds to it."""
-    alike = defaultdict(list)
-    for features in plan.feature_sets:
-        alike[*features.names.values()].append(features)
-    for (dataset, encoder, stain), sets in alike.items():
-        slides = sum(source.status == "ok" for source in sets[0].slides.values())
-        line = f"Features of {dataset}, {encoder}{'' if stain == 'none' else f', {stain}'}: "
-        if sets[0].split is None:
-            stored = len(sets[0].stored(plan.inventory))
-            terminal.say(f"{line}{count(slides, 'slide')}, {stored:,} known to be stored")
-        else:
-            terminal.say(
-                f"{line}fitted on each split, so {count(slides, 'slide')} are embedded "
-                f"{len(sets)} times, {slides * len(sets):,} in all"
-            )
 
 
 def slide_rows(plan: Plan) -> list[dict[str, Any]]:
@@ -103,21 +60,6 @@ def manifest_of(plan: Plan, groups: list[Group], distances: list[DistancesEntry]
         )
         for name, each in plan.datasets.items()
     }
-    assert study.splits is not None
-    scheme = next(name for name, kind in SCHEMES.items() if isinstance(study.splits, kind))
-    settings = {"seed": str(study.seed)} | _flat(
-        "splits", {"scheme": scheme, **asdict(study.splits)}
-    )
-    if study.encoders:
-        settings |= _flat("tiling", usual := asdict(study.tiling))
-        for name, tiling in study.tilings.items():
-            own = {key: value for key, value in asdict(tiling).items() if value != usual[key]}
-            settings |= _flat(f"{name}.tiling", own)
-    if study.search.has_ranges:
-        settings |= _flat(
-            "search",
-            {k: getattr(study.search.settings, k) for k in ("trials", "objective", "prune")},
-        )
     return Manifest(
         name=study.name,
         experiment=study.mlflow.experiment or study.name,
@@ -131,9 +73,25 @@ def manifest_of(plan: Plan, groups: list[Group], distances: list[DistancesEntry]
         search_objective=study.search.settings.objective,
         search_budget=study.search.settings.trials,
         notices=plan.notices,
-        settings=settings,
+        settings=_study_settings(study),
         versions={"python": python_version()} | {name: version(name) for name in PACKAGES},
     )
+
+
+def _study_settings(study: Study) -> dict[str, str]:
+    assert study.splits is not None
+    scheme = next(name for name, kind in SCHEMES.items() if isinstance(study.splits, kind))
+    settings = {"seed": str(study.seed), "splits.scheme": scheme}
+    settings |= _flat("splits", asdict(study.splits))
+    if study.encoders:
+        settings |= _flat("tiling", usual := asdict(study.tiling))
+        for name, tiling in study.tilings.items():
+            own = {key: value for key, value in asdict(tiling).items() if value != usual[key]}
+            settings |= _flat(f"{name}.tiling", own)
+    if study.search.has_ranges:
+        search = vars(study.search.settings)
+        settings |= _flat("search", {key: search[key] for key in ("trials", "objective", "prune")})
+    return settings
 
 
 def _configuration(group: Group, datasets: dict[str, DatasetEntry]) -> ConfigurationEntry:
@@ -163,6 +121,17 @@ def _configuration(group: Group, datasets: dict[str, DatasetEntry]) -> Configura
             search,
         )
 
+    settings = _method_settings(configuration)
+    space = search.space if (search := group.runs[0].search) else {}
+    settings |= {name: "tuned" for run in group.runs for name in run.chosen}
+    gans = {run.split: run.spec.gan.key for run in group.runs if run.spec.gan}
+    runs = list(map(entry, group.runs))
+    return ConfigurationEntry(
+        configuration.names, settings, runs, space, gans, _versions(group.runs[0].spec)
+    )
+
+
+def _method_settings(configuration: Configuration) -> dict[str, str]:
     model = configuration.model.value
     settings = (
         _flat("model", model.component.options)
@@ -175,13 +144,7 @@ def _configuration(group: Group, datasets: dict[str, DatasetEntry]) -> Configura
         settings |= _flat("simclr", asdict(spec.simclr) if spec.simclr else {})
     if stain := configuration.features.stain.value:
         settings |= _flat("stain", {"method": stain.name, "reference": stain.reference})
-    space = search.space if (search := group.runs[0].search) else {}
-    settings |= {name: "tuned" for run in group.runs for name in run.chosen}
-    gans = {run.split: run.spec.gan.key for run in group.runs if run.spec.gan}
-    runs = list(map(entry, group.runs))
-    return ConfigurationEntry(
-        configuration.names, settings, runs, space, gans, _versions(group.runs[0].spec)
-    )
+    return settings
 
 
 def _versions(spec: RunSpec) -> list[tuple[str, int, float]]:

@@ -7,10 +7,10 @@ from functools import partial
 
 from milbench.errors import SlideError, describe, some
 from milbench.features import ready_made, store
-from milbench.pipeline.embedder import EmbedJob, SlideEmbedder
 from milbench.pipeline.fitting import fit_encoders, fit_stains
 from milbench.pipeline.terminal import Terminal
-from milbench.pipeline.tiler import TileJob, Tiler
+from milbench.pipeline.workers.embedder import EmbedJob, SlideEmbedder
+from milbench.pipeline.workers.tiler import TileJob, Tiler
 from milbench.runtime.cluster import Cluster
 from milbench.runtime.work import Failure
 from milbench.storage import file_digest

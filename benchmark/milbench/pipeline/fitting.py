@@ -8,9 +8,9 @@ from functools import partial
 
 from milbench.errors import Refusal, count, some
 from milbench.features import simclr
-from milbench.pipeline.pretrainer import Pretrainer, PretrainJob
 from milbench.pipeline.terminal import Terminal
-from milbench.pipeline.tiler import StainEstimator, StainJob
+from milbench.pipeline.workers.pretrainer import Pretrainer, PretrainJob
+from milbench.pipeline.workers.tiler import StainEstimator, StainJob
 from milbench.runtime.cluster import Cluster
 from milbench.runtime.work import Failure
 from milbench.slides import stain as staining

@@ -13,7 +13,7 @@ from milbench.cohort.splits import Parts
 from milbench.pipeline.records import Record, read_record, write_record
 from milbench.pipeline.specs import GanSpec, Method, RunSpec, SearchSpec, SplitData
 from milbench.pipeline.terminal import Terminal
-from milbench.pipeline.trainer import Trainer
+from milbench.pipeline.workers.trainer import Trainer
 from milbench.runtime.cluster import Cluster
 from milbench.runtime.work import Failure
 from milbench.storage import content_key

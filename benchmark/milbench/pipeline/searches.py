@@ -47,7 +47,7 @@ def run_searches(
     plan: Plan, searches: list[Searched], cluster: Cluster, terminal: Terminal
 ) -> dict[str, str]:
     """Returns why any search could not finish, by its key."""
-    from milbench.pipeline.searcher import Searcher  # Optuna is imported only if it is used
+    from milbench.pipeline.workers.searcher import Searcher  # Optuna is imported only if it is used
 
     unique = {spec.key: spec for searched in searches for spec in searched.splits.values()}
     specs = [spec for spec in unique.values() if not _is_finished(plan, spec)]

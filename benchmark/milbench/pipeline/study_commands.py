@@ -8,7 +8,7 @@ from filelock import FileLock, Timeout
 
 from milbench.analysis.results import slide_failures
 from milbench.errors import Refusal, count
-from milbench.pipeline import describe
+from milbench.pipeline import describe, plan_text
 from milbench.pipeline.distances import measure_distances
 from milbench.pipeline.extraction import extract
 from milbench.pipeline.gans import fit_gans
@@ -27,12 +27,12 @@ ROWS_SHOWN = 40
 
 def check(study: Path, terminal: Terminal) -> Outcome:
     plan = make_plan(study)
-    table = describe.plan_table(plan)
-    describe.show_plan(plan, terminal)
+    table = plan_text.plan_table(plan)
+    plan_text.show_plan(plan, terminal)
     terminal.table(table.columns, table.head(ROWS_SHOWN).rows())
     if len(table) > ROWS_SHOWN:
         terminal.say(f"and {count(len(table) - ROWS_SHOWN, 'more configuration')}")
-    describe.show_features(plan, terminal)
+    plan_text.show_features(plan, terminal)
     failures = slide_failures(slide_table(describe.slide_rows(plan)))
     show_failures(failures, terminal)
     terminal.say(f"Ready to run. Output: {plan.study.output.root}")
@@ -98,7 +98,7 @@ def _with_features(
             f"another milbench is at work in {output.root}. Wait for it to end."
         ) from None
     with lock, Cluster(address, workers, output.log) as cluster:
-        describe.show_plan(plan, terminal)
+        plan_text.show_plan(plan, terminal)
         shown = len(plan.notices)
         plan.study.digests.save()
         extract(plan, cluster, terminal)

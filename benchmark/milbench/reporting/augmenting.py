@@ -43,7 +43,8 @@ def gans(view: DatasetView) -> Section | None:
     }
     means = fitted.group_by(by, maintain_order=True).agg(pl.col(GAN_CHECKS).mean())
     text = (
-        "Means over the splits. Class fidelity is the share of generated maps that a classifier of "
+        "Means over the splits; arms that share a GAN share a line. Class fidelity is the share "
+        "of generated maps that a classifier of "
         "real maps gives their class. The others are ratios to real maps, "
         "ideally 1: a low distance "
         "to the nearest real map means copying, and a low spread means collapse."

@@ -1,9 +1,8 @@
 """Expands a study into its feature sets and configurations, and finds every problem first."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from itertools import product
 from pathlib import Path
 
@@ -23,6 +22,8 @@ from milbench.study.loading import load_study
 from milbench.study.pretraining import pretraining_slides
 from milbench.study.schema import Entry, Study, Trained
 
+MaybeEncoder = Entry[EncoderSpec] | None
+NO_STAIN: Entry[Stain | None] = Entry("none", None)
 MAX_RUNS = 200_000
 BLIND = (
     "These models do not read position, so turns and flips do nothing and shifts only drop tiles"
@@ -112,62 +113,58 @@ def _check_encoder(plan: Plan, encoder: Entry[EncoderSpec]) -> None:
 
 
 def _add_configurations(plan: Plan) -> None:
-    remarks = defaultdict(list)
-    for by_split in _feature_sets(plan):
-        plan.feature_sets.extend(dict.fromkeys(by_split.values()))
-        plain = cache(_without_stain)
-        for model, entry in product(plan.study.models, plan.study.augmentations):
-            configuration, augmentation = Configuration(by_split, model, entry), entry.value.build()
-            name = f"{model.label} with {entry.label} on {configuration.features.dataset}"
+    study, remarks = plan.study, defaultdict(list)
+    unstained = next((stain for stain in study.stains if not stain.value), NO_STAIN)
+    made: dict[tuple[str, str | None, str], dict[str, FeatureSet]] = {}
+
+    def feature_sets(
+        name: str, encoder: MaybeEncoder, stain: Entry[Stain | None]
+    ) -> dict[str, FeatureSet]:
+        if (key := (name, encoder.label if encoder else None, stain.label)) not in made:
+            made[key] = _feature_sets(plan, name, encoder, stain)
+            plan.feature_sets.extend(dict.fromkeys(made[key].values()))
+        return made[key]
+
+    for name, dataset in plan.datasets.items():
+        encoders: Sequence[MaybeEncoder] = [None] if dataset.ready_made else study.encoders
+        chosen = [
+            stain for stain in study.stains if stain.label in (dataset.stains or [stain.label])
+        ]
+        stains = [unstained] if dataset.ready_made else chosen
+        for encoder, stain, model, entry in product(
+            encoders, stains, study.models, study.augmentations
+        ):
+            configuration = Configuration(feature_sets(name, encoder, stain), model, entry)
+            augmentation, pair = entry.value.build(), f"{model.label} with {entry.label} on {name}"
             if reason := _obstacle(plan, configuration, augmentation):
-                remarks[f"Left out, because {reason}"].append(name)
+                remarks[f"Left out, because {reason}"].append(pair)
                 continue
             if augmentation.moves_tiles and not model.value.component.type.needs:
-                remarks[BLIND].append(name)
-            trains = not plan.datasets[configuration.features.dataset].external_for
-            if augmentation.uses_unnormalised and trains:
-                second = {split: plain(features) for split, features in by_split.items()}
+                remarks[BLIND].append(pair)
+            if augmentation.uses_unnormalised and not dataset.external_for:
+                second = feature_sets(name, encoder, unstained)
                 configuration = replace(configuration, unnormalised=second)
             plan.configurations.append(configuration)
-    seconds = (f for each in plan.configurations for f in each.unnormalised.values())
-    plan.feature_sets.extend(dict.fromkeys(seconds))
-    for remark, names in remarks.items():
-        plan.notices.append(f"{remark}: {some(dict.fromkeys(names))}.")
+    for remark, pairs in remarks.items():
+        plan.notices.append(f"{remark}: {some(dict.fromkeys(pairs))}.")
 
 
-def _without_stain(features: FeatureSet) -> FeatureSet:
-    return replace(features, stain=Entry("none", None), reference=None)
-
-
-def _feature_sets(plan: Plan) -> Iterator[dict[str, FeatureSet]]:
-    study = plan.study
-    for name, dataset in plan.datasets.items():
-        pairs: list[tuple[Entry[EncoderSpec] | None, Entry[Stain | None]]]
-        stains = [s for s in study.stains if s.label in (dataset.stains or [s.label])]
-        pairs = (
-            [(None, Entry("none", None))]
-            if dataset.ready_made
-            else list(product(study.encoders, stains))
-        )
-        trained = plan.datasets[dataset.external_for or name]
-        for encoder, stain in pairs:
-            shared = FeatureSet(
-                name, dataset.sources, encoder, stain, dataset.max_tiles, study.seed
-            )
-            simclr = encoder.value.simclr if encoder else None
-            shared.encoder_key = encoder.value.key if encoder and not simclr else None
-            shared.reference = stain.value.given_reference if stain.value else None
-            if (simclr and simclr.slides == "training") or (stain.value and not shared.reference):
-                yield {
-                    split: replace(
-                        shared,
-                        split=split,
-                        training=[trained.sources[s] for s, p in parts.items() if p == "train"],
-                    )
-                    for split, parts in trained.splits.items()
-                }
-            else:
-                yield dict.fromkeys(dataset.splits, shared)
+def _feature_sets(
+    plan: Plan, name: str, encoder: MaybeEncoder, stain: Entry[Stain | None]
+) -> dict[str, FeatureSet]:
+    """One for each split: the same one, unless something in it is fitted on the training part."""
+    dataset = plan.datasets[name]
+    simclr = encoder.value.simclr if encoder else None
+    shared = FeatureSet(name, dataset.sources, encoder, stain, dataset.max_tiles, plan.study.seed)
+    shared.encoder_key = encoder.value.key if encoder and not simclr else None
+    shared.reference = stain.value.given_reference if stain.value else None
+    if not (simclr and simclr.slides == "training") and (shared.reference or not stain.value):
+        return dict.fromkeys(dataset.splits, shared)
+    trained, found = plan.datasets[dataset.external_for or name], {}
+    for split, parts in trained.splits.items():
+        training = [trained.sources[slide] for slide, part in parts.items() if part == "train"]
+        found[split] = replace(shared, split=split, training=training)
+    return found
 
 
 def _obstacle(plan: Plan, configuration: Configuration, augmentation: Augmentation) -> str | None:

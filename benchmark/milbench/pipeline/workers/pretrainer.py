@@ -11,8 +11,8 @@ import torch
 from milbench.errors import Refusal, SlideError
 from milbench.features.simclr import pretrain
 from milbench.features.weights import EncoderSpec, save_encoder
-from milbench.pipeline.process import prepare_process
-from milbench.pipeline.tiler import sample_tiles
+from milbench.pipeline.workers.process import prepare_process
+from milbench.pipeline.workers.tiler import sample_tiles
 from milbench.runtime.work import Seat
 from milbench.storage import OutputFolder, write_text
 

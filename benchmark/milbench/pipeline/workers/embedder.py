@@ -11,7 +11,7 @@ import cv2
 from milbench.features import store, tile_files
 from milbench.features.embedding import Embedder
 from milbench.features.weights import EncoderSpec
-from milbench.pipeline.process import prepare_process
+from milbench.pipeline.workers.process import prepare_process
 from milbench.runtime.work import Seat
 from milbench.slides.reader import Slide
 from milbench.storage import OutputFolder

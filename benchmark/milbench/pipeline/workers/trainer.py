@@ -8,9 +8,9 @@ from dataclasses import replace
 from safetensors.torch import load_file, save_file
 
 from milbench.errors import Refusal, describe
-from milbench.pipeline.bench import Bench
 from milbench.pipeline.records import SCORES, WEIGHTS, Record, read_record, write_record
 from milbench.pipeline.specs import RunSpec
+from milbench.pipeline.workers.bench import Bench
 from milbench.runtime.work import Seat
 from milbench.storage import OutputFolder, atomic
 from milbench.training.loop import train

@@ -9,9 +9,9 @@ from milbench.augment.gan import MapMaker
 from milbench.augment.generated import WithGan
 from milbench.errors import Refusal, some
 from milbench.features import store
-from milbench.pipeline.process import prepare_process
 from milbench.pipeline.records import WEIGHTS, read_gan
 from milbench.pipeline.specs import GanSpec, RunSpec, SplitData
+from milbench.pipeline.workers.process import prepare_process
 from milbench.runtime.work import Seat
 from milbench.storage import OutputFolder
 from milbench.training import classification

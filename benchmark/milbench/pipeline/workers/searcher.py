@@ -12,9 +12,9 @@ import numpy as np
 import torch
 
 from milbench.errors import Refusal, describe
-from milbench.pipeline.bench import Bench
 from milbench.pipeline.records import read_search, write_search
 from milbench.pipeline.specs import SearchSpec
+from milbench.pipeline.workers.bench import Bench
 from milbench.runtime import search
 from milbench.runtime.work import Seat
 from milbench.search_space import Trial

@@ -1,0 +1,1 @@
+"""What runs inside Ray's workers. Each is built once with its Seat, and called for each job."""
