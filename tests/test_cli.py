@@ -39,3 +39,14 @@ def test_a_folder_that_is_no_output_is_refused(tmp_path):
 def test_list_shows_options_with_their_defaults():
     assert "query = nonlinear" in invoke("list").stdout
     assert {"mean", "abmil", "intra_mixup"} < set(milbench.list()["name"])
+
+
+def test_the_numerical_core_loads_nothing_but_torch_and_numpy():
+    modules = "milbench.training.loop, milbench.features.embedding, milbench.augment.balancing"
+    script = f"import sys, torch, numpy; had = set(sys.modules); import {modules}; print(*set(sys.modules) - had)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names <= {
+        "milbench",
+        "torch",
+        "numpy",
+    }

@@ -9,10 +9,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from milbench.pipeline.terminal import Terminal
-
 if TYPE_CHECKING:
     import polars as pl
+
+    from milbench.pipeline.terminal import Terminal
 
 DEMO_FOLDER = "milbench-demo"
 
@@ -21,7 +21,7 @@ def check(study: str | Path, *, quiet: bool = False) -> pl.DataFrame:
     """Validate a study, its tables, files and weights. Returns a row per configuration."""
     from milbench.pipeline import study_commands
 
-    return study_commands.check(Path(study), Terminal(quiet)).table
+    return study_commands.check(Path(study), _terminal(quiet)).table
 
 
 def run(
@@ -34,7 +34,7 @@ def run(
     """Compute whatever the study still lacks, and write its report. Returns a row per run."""
     from milbench.pipeline import study_commands
 
-    return study_commands.run(Path(study), address, workers, Terminal(quiet)).table
+    return study_commands.run(Path(study), address, workers, _terminal(quiet)).table
 
 
 def embed(
@@ -47,7 +47,7 @@ def embed(
     """Stop after the features. Returns a row per slide and encoder."""
     from milbench.pipeline import study_commands
 
-    return study_commands.embed(Path(study), address, workers, Terminal(quiet)).table
+    return study_commands.embed(Path(study), address, workers, _terminal(quiet)).table
 
 
 def demo(
@@ -56,7 +56,7 @@ def demo(
     """Make a small synthetic cohort and run a study on it. Returns a row per run."""
     from milbench.pipeline.demo import write_demo
 
-    return run(write_demo(Path(folder), Terminal(quiet)), workers=workers, quiet=quiet)
+    return run(write_demo(Path(folder), _terminal(quiet)), workers=workers, quiet=quiet)
 
 
 def search(
@@ -69,7 +69,7 @@ def search(
     """Run the study, tune what its `search` section lists, and test the choices. A row per run."""
     from milbench.pipeline import study_commands
 
-    return study_commands.run(Path(study), address, workers, Terminal(quiet), search=True).table
+    return study_commands.run(Path(study), address, workers, _terminal(quiet), search=True).table
 
 
 def report(
@@ -86,18 +86,24 @@ def report(
     from milbench.pipeline import folder_commands
 
     folder = None if into is None else Path(into)
-    return folder_commands.report(outputs, mlflow, folder, Terminal(quiet)).table
+    return folder_commands.report(outputs, mlflow, folder, _terminal(quiet)).table
 
 
 def ui(output: str | Path, *, port: int = 5000, browser: bool = True) -> None:
     """Serve the MLflow UI of an output folder on loopback, until interrupted."""
     from milbench.pipeline import folder_commands
 
-    folder_commands.ui(Path(output), port, browser, Terminal())
+    folder_commands.ui(Path(output), port, browser, _terminal(quiet=False))
 
 
 def list_(*, quiet: bool = True) -> pl.DataFrame:
     """A row per model, augmentation and kind of encoder, with its options."""
     from milbench.pipeline.catalogue import catalogue
 
-    return catalogue(Terminal(quiet)).table
+    return catalogue(_terminal(quiet)).table
+
+
+def _terminal(quiet: bool) -> Terminal:
+    from milbench.pipeline.terminal import Terminal
+
+    return Terminal(quiet)
