@@ -43,7 +43,8 @@ def test_list_shows_options_with_their_defaults():
 
 def test_the_numerical_core_loads_nothing_but_torch_and_numpy():
     modules = "milbench.training.loop, milbench.features.embedding, milbench.augment.balancing"
-    script = f"import sys, torch, numpy; had = set(sys.modules); import {modules}; print(*set(sys.modules) - had)"
+    script = "import sys, torch, numpy; had = set(sys.modules); "
+    script += f"import {modules}; print(*set(sys.modules) - had)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names <= {
         "milbench",

@@ -18,7 +18,7 @@ def test_the_demo_goes_from_slides_to_a_model_that_learned(tmp_path):
     output = tmp_path / "milbench-demo" / "output"
     assert str(output / "report.html") in done.stdout
     assert (
-        pl.read_csv(output / "summary.csv").filter(metric="auc", model="abmil")["mean"].min() > 0.9
+        pl.read_csv(output / "summary.csv").filter(metric="auc", model="abmil")["mean"].min() > 0.85
     )
 
 

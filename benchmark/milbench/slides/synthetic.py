@@ -22,7 +22,7 @@ def paint_slide(side: int, mpp: float, tumour: bool, rng: np.random.Generator) -
     nuclei = rng.uniform(0, side, (int((side * mpp) ** 2 / 900), 2))
     _paint_nuclei(image, nuclei, 3 * per_micron, rng)
     if tumour:
-        centre, radius = side * rng.uniform(0.38, 0.62, 2), side * rng.uniform(0.08, 0.16)
+        centre, radius = side * rng.uniform(0.38, 0.62, 2), side * rng.uniform(0.02, 0.1)
         crowd = rng.normal(centre, radius / 1.5, (int((radius * mpp) ** 2 / 45), 2))
         _paint_nuclei(image, crowd, 5.5 * per_micron, rng)
 
