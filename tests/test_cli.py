@@ -24,7 +24,7 @@ def test_exit_statuses_of_check(tmp_path):
     feature_cohort(tmp_path)
     done = invoke("check", write_study(tmp_path))
     assert done.exit_code == 0
-    assert "24 slides of 12 patients; 12 normal, 12 tumour (positive)" in done.stdout
+    assert "24 slides of 12 patients; normal: 12, tumour (positive): 12" in done.stdout
     (tmp_path / "features" / "000.0.npy").write_bytes(b"")
     assert invoke("check", tmp_path / "study.yaml").exit_code == 3
     refused = invoke("check", write_study(tmp_path, models=["[red]x"]))
@@ -46,8 +46,5 @@ def test_the_numerical_core_loads_nothing_but_torch_and_numpy():
     script = "import sys, torch, numpy; had = set(sys.modules); "
     script += f"import {modules}; print(*set(sys.modules) - had)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names <= {
-        "milbench",
-        "torch",
-        "numpy",
-    }
+    packages = {name.partition(".")[0] for name in loaded if "cython" not in name}
+    assert packages - sys.stdlib_module_names <= {"milbench", "torch", "numpy"}

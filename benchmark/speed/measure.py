@@ -31,11 +31,17 @@ class Row:
     def __str__(self) -> str:
         ours = self.rates[OURS]
         others = [
-            f"{ours / rate:.2f}× {name} ({rate:,.4g})"
+            f"{ours / rate:.2f}× {name} ({_rounded(rate)})"
             for name, rate in self.rates.items()
             if name != OURS
         ]
-        return f"{self.case}\n    " + "; ".join([f"{ours:,.4g} {self.unit}", *others, *self.notes])
+        return f"{self.case}\n    " + "; ".join(
+            [f"{_rounded(ours)} {self.unit}", *others, *self.notes]
+        )
+
+
+def _rounded(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def print_rows(module: str, function: str, folder: Path) -> None:

@@ -61,15 +61,16 @@ def _cohort_row(folder: Path, sizes: list[int]) -> Row:
         store.write_features(output.features(str(index)), [block] * (size // 1000), size, None, {})
     labels = {str(index): index % 2 for index in range(len(sizes))}
     data = SplitData({name: name for name in labels}, ["a", "b"], labels, {}, ["0"])
+    epochs = 10**6 // sum(sizes)  # the same work for each cohort
     method = Method(
         Component("milbench.models.abmil:ABMIL", {"gated": True}),
         Component("milbench.augment.base:Unchanged"),
-        Training(epochs=1, batch_size=8),
+        Training(epochs=epochs, batch_size=8),
     )
     started = time.perf_counter()
     with peak_memory(notes):
         Trainer(output, [[RunSpec(method, data, seed=0)]], SEAT)(0)
-    rate = {OURS: sum(sizes) / (time.perf_counter() - started)}
+    rate = {OURS: epochs * sum(sizes) / (time.perf_counter() - started)}
     gibibytes = sum(sizes) * 512 * 4 / 2**30
     case = f"gated ABMIL on {len(sizes)} bags of up to {max(sizes):,} tiles, {gibibytes:.1f} GiB"
     return Row(f"Memory: {case}", "tiles/s", rate, notes)

@@ -38,6 +38,7 @@ SAVED_AS = {
     "case_id": CLEAN.replace("patient_id", "case_id"),
     "extensions": CLEAN.replace("007,", "007.svs,").replace("case.A", "case.A.ndpi"),
     "label spellings": CLEAN.replace("1e5,01,pos", "1e5,01,Pos "),
+    "a stop, wide letters and a hidden one": CLEAN.replace("007,01,pos", "007,01,\uff50os\u200b."),
     "reversed": "\n".join([CLEAN.splitlines()[0], *CLEAN.splitlines()[:0:-1]]),
     "two tables pasted": CLEAN + CLEAN,
     "unlabelled rows": CLEAN + "x,4,NA\ny,5,\nz,6,unknown\n",

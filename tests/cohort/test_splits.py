@@ -62,6 +62,8 @@ def test_holdout_takes_its_share_of_each_class():
 def test_a_class_too_small_for_the_folds_is_refused_with_a_remedy():
     with pytest.raises(Refusal, match=r"'class1' has 3 patients.*folds: 3"):
         make_splits(KFold(), "", cohort_of([9, 3]), 0)
+    with pytest.raises(Refusal, match="'class2' has 1 patient"):
+        make_splits(Holdout(), "", cohort_of([9, 9, 1]), 0)
 
 
 @pytest.mark.parametrize(

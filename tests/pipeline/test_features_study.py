@@ -87,7 +87,7 @@ def test_the_tables_agree_with_each_other_and_the_signal_is_learned(finished):
         )
         assert run["auc"] == pytest.approx(roc_auc_score(own["label"] == "tumour", own["p_tumour"]))
         assert run["accuracy"] == (own["label"] == own["prediction"]).mean()
-    assert pl.read_csv(out / "summary.csv").filter(metric="auc")["mean"].min() > 0.85
+    assert pl.read_csv(out / "summary.csv").filter(metric="auc", model="abmil")["mean"].min() > 0.9
     assert "planted &lt;b&gt;" in (out / "report.html").read_text()
     assert {path.name for path in finished.iterdir()} == {
         "out",

@@ -41,6 +41,8 @@ from milbench.models.mean import MeanPool
 class Stranger(MeanPool):
     def __init__(self, features, classes):
         super().__init__(features, classes)
+        if not ray.is_initialized():  # outside a worker, the next line would start a default Ray
+            return
         address = ray.get_runtime_context().gcs_address
         check = [str(Path(sys.executable).with_name("ray")), "health-check", "--address", address]
         without = {k: v for k, v in os.environ.items() if k != "RAY_AUTH_TOKEN"}

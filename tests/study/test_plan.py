@@ -233,6 +233,6 @@ def test_an_external_set_may_lack_a_class_but_not_add_one(folder, capsys):
     )
     labels.write_csv(folder / "b.csv")
     milbench.check(study)
-    assert "12 normal, 0 tumour (positive)" in capsys.readouterr().out
+    assert "normal: 12, tumour (positive): 0" in capsys.readouterr().out
     labels.with_columns(label=1).write_csv(folder / "b.csv")
     assert "its training set has no class 1" in problems(study)[0]

@@ -1,6 +1,7 @@
 """Turns the cells of a label column into classes."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
@@ -11,8 +12,11 @@ MISSING = frozenset(
 
 
 def fold_label(text: str) -> str:
-    """The form under which `Tumor` and `tumor `, or `1`, `01` and `1.0`, are one class."""
-    folded = " ".join(text.split()).casefold()
+    """The form under which `Tumor` and `tumor. `, or `1`, `01` and `1.0`, are one class."""
+    plain = "".join(
+        c for c in unicodedata.normalize("NFKC", text) if c.isprintable() or c.isspace()
+    )
+    folded = re.sub(r"(?<=\w\w)\.$", "", " ".join(plain.split()).casefold())
     whole = re.fullmatch(r"(-?\d+)([.,]0{1,2})?", folded)
     return str(int(whole[1])) if whole else folded
 

@@ -46,12 +46,11 @@ class KFold(Scheme):
             raise Refusal(
                 "`group: site` needs every slide's site. Name it with `columns: {site: ...}`."
             )
-        units = cohort.slides.group_by("label").agg(pl.col(unit).n_unique())
-        label, fewest = units.sort(unit, "label").row(0)
+        rarest, fewest = _rarest_class(cohort, unit)
         if fewest < self.folds:
             remedy = f"Use `folds: {fewest}`." if fewest > 1 else "Remove or merge that class."
             raise Refusal(
-                f"class '{cohort.classes[label]}' has {count(fewest, self.group)}, too few for "
+                f"class '{rarest}' has {count(fewest, self.group)}, too few for "
                 f"{self.folds} folds. {remedy}"
             )
         for repeat in range(self.repeats):
@@ -70,6 +69,11 @@ class Holdout(Scheme):
     repeats: Repeats = 1
 
     def divide(self, name: str, cohort: Cohort, seed: int) -> Iterator[tuple[str, Parts]]:
+        rarest, patients = _rarest_class(cohort, "patient_id")
+        if patients < 2:
+            raise Refusal(
+                f"class '{rarest}' has 1 patient, so it cannot be tested. Remove or merge it."
+            )
         for repeat in range(self.repeats):
             tested = _set_aside(cohort.slides, self.test, f"{seed} holdout {repeat}")
             yield f"holdout-{repeat}", _parts(cohort.slides, tested, "test")
@@ -153,6 +157,11 @@ def _check(parts: Parts, cohort: Cohort, wants_validation: bool) -> None:
     for part in ("test", "val") if wants_validation else ("test",):
         if part not in parts.values():
             raise Refusal(f"its {part} part is empty. It needs at least one patient.")
+
+
+def _rarest_class(cohort: Cohort, unit: str) -> tuple[str, int]:
+    """Its name, and how many patients or sites have it."""
+    return cohort.named().group_by("label").agg(pl.col(unit).n_unique()).sort(unit, "label").row(0)
 
 
 def _parts(slides: pl.DataFrame, chosen: set[str], part: str) -> Parts:

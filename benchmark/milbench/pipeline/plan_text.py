@@ -14,7 +14,7 @@ def show_plan(plan: Plan, terminal: Terminal) -> None:
         cohort = dataset.cohort
         sizes = dict(cohort.slides["label"].value_counts().rows())
         classes = ", ".join(
-            f"{sizes.get(label, 0):,} {text}{' (positive)' * (label == cohort.positive)}"
+            f"{text}{' (positive)' * (label == cohort.positive)}: {sizes.get(label, 0):,}"
             for label, text in enumerate(cohort.classes)
         )
         patients = count(cohort.slides["patient_id"].n_unique(), "patient")

@@ -10,6 +10,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table
 
+from milbench.errors import count
+
 SECONDS_BETWEEN_LOG_LINES = 30
 
 
@@ -48,7 +50,7 @@ class Terminal:
             now = time.monotonic()
             rate = done / (now - started)
             left = timedelta(seconds=round((total - done) / rate)) if rate else "?"
-            state = f"{done:,}/{total:,} {unit}, {rate:,.3g}/s, {left} left"
+            state = f"{done:,}/{total:,} {unit}, {rate:,.{0 if rate > 99 else 2}f}/s, {left} left"
             bar.update(task, completed=done, description=state)
             if not live and now - last_line > SECONDS_BETWEEN_LOG_LINES:
                 self.say(f"{title}: {state}")
@@ -59,4 +61,6 @@ class Terminal:
             yield advance
         if total:
             seconds = time.monotonic() - started
-            self.say(f"{title}: {total:,} {unit} in {seconds:.1f} s ({total / seconds:,.1f}/s)")
+            self.say(
+                f"{title}: {count(total, unit[:-1])} in {seconds:.1f} s ({total / seconds:,.1f}/s)"
+            )

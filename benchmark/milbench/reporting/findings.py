@@ -69,7 +69,10 @@ def _effects(view: DatasetView) -> list[str]:
         f"Of {total} with a baseline, {len(clear) or 'none'} can be told from chance"
         + (f": {some(said, 5, '; ')}." if said else ".")
     ]
-    if smallest := detectable_difference(tests):
+    smallest = detectable_difference(tests)
+    if smallest and smallest >= 1 and not view.metric.endswith("log_loss"):
+        sentences.append("The study is too small to show a difference of any size.")
+    elif smallest:
         sentences.append(
             f"A true difference below about {smallest:.3f} could well go unnoticed in a study of "
             "this size, even before correcting for the number of comparisons."
