@@ -1,5 +1,6 @@
 """The command line: argument parsing and exit statuses."""
 
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -109,6 +110,7 @@ def ui(
     """Open the MLflow UI, on loopback."""
     from milbench.pipeline import folder_commands
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server ends with us
     with _refusals():
         folder_commands.ui(output, port, browser, Terminal())
 

@@ -1,3 +1,5 @@
+import json
+
 import cv2
 import numpy as np
 import pytest
@@ -7,12 +9,17 @@ from sklearn.model_selection import GroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from milbench.errors import SlideError
 from milbench.features import simclr
 from milbench.features.distances import tile_distances
 from milbench.features.embedding import Embedder
 from milbench.features.encoder import IMAGENET_MEAN, IMAGENET_STD, TimmEncoder
 from milbench.features.simclr import SimCLR, contrastive_loss, pretrain
 from milbench.features.views import random_views
+from milbench.features.weights import TimmSettings, timm_encoder
+from milbench.pipeline.workers import pretrainer
+from milbench.runtime.work import Seat
+from milbench.storage import Digests, OutputFolder
 
 
 def untrained():
@@ -106,3 +113,22 @@ def test_tile_distances_find_planted_structure():
         expected, abs=0.005
     )
     assert {len(values) for values in found.values()} == {10_000}
+
+
+def test_a_damaged_slide_is_left_out_of_training_and_named(tmp_path, monkeypatch):
+    def sample_tiles(path, *_):
+        if path.name == "bad.svs":
+            raise SlideError("damaged")
+        return np.zeros((2, 32, 32, 3), np.uint8)
+
+    monkeypatch.setattr(pretrainer, "sample_tiles", sample_tiles)
+    monkeypatch.setattr(pretrainer, "prepare_process", lambda: None)
+    output, settings = OutputFolder(tmp_path), SimCLR(slides="training", epochs=1, view_size=32)
+    spec = timm_encoder("test_resnet", TimmSettings(simclr=settings), Digests(output, tmp_path))
+    spec.export(output.encoder(spec.key))
+    slides = [("a", tmp_path / "bad.svs"), ("b", tmp_path / "good.svs")]
+    pretrainer.Pretrainer(output, Seat("here"))(pretrainer.PretrainJob("new", spec, slides, 0))
+    assert output.encoder("new").exists()
+    assert json.loads(output.encoder("new").with_suffix(".json").read_text())["damaged"] == [
+        "bad.svs"
+    ]
