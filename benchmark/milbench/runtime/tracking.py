@@ -116,18 +116,13 @@ def copy_to_mlflow(destination: Destination, parents: Sequence[Tracked], report:
 
 
 def leaderboard_page(uri: str, experiment: str, metric: str, ascending: bool) -> str:
-    """Where in the UI the configurations are listed, best first."""
+    """Where the UI lists the configurations, best first, and then their runs."""
     if (found := MlflowClient(uri).get_experiment_by_name(experiment)) is None:
         return ""
-    mean, low, high = (
-        f"metrics.`{_metric_key(metric)}_{x}`" for x in ("mean", "ci_low", "ci_high")
-    )
     view = {
         "workflowType": "machine_learning",
-        "searchFilter": f"{mean} >= 0",
-        "orderByKey": mean,
+        "orderByKey": f"metrics.`{_metric_key(metric)}_mean`",
         "orderByAsc": str(ascending).lower(),
-        "selectedColumns": ",".join([mean, low, high, "params.`model`", "params.`augmentation`"]),
     }
     return f"/#/experiments/{found.experiment_id}/runs?{urlencode(view)}"
 
