@@ -78,7 +78,9 @@ class EncoderSpec:
         return encoder.eval()
 
     def export(self, path: Path) -> None:
-        save_encoder(self.from_source(), path)
+        """Store the weights once, so that nodes need neither the network nor the user's cache."""
+        if not path.exists():
+            save_encoder(self.from_source(), path)
 
     def from_export(self, path: Path) -> Encoder:
         encoder = self.component.build()

@@ -89,8 +89,7 @@ def _embed(plan: Plan, cluster: Cluster, terminal: Terminal) -> None:
         if not waiting:
             continue
         cluster.start()
-        if not (weights := study.output.encoder(encoder.value.key)).exists():
-            encoder.value.export(weights)  # nodes need neither the network nor the user's cache
+        encoder.value.export(study.output.encoder(encoder.value.key))
 
         # Large slides start first, so that no worker is left with one at the end.
         sized = sorted(waiting.values(), key=lambda item: (item[1].encoder, -item[0]))

@@ -79,8 +79,7 @@ def fit_encoders(plan: Plan, cluster: Cluster, terminal: Terminal) -> None:
                 waiting[job.key] = job
     jobs = list(waiting.values())
     for job in jobs:
-        if not (weights := study.output.encoder(job.start.key)).exists():
-            job.start.export(weights)
+        job.start.export(study.output.encoder(job.start.key))
     results = cluster.map(
         "actors", partial(Pretrainer, study.output), jobs, workers_per_gpu=1, all_cores=True
     )

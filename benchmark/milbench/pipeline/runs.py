@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -91,8 +92,12 @@ def with_external_tests(groups: list[Group]) -> list[Group]:
 def untrained(plan: Plan, groups: list[Group]) -> set[str]:
     """The keys of the runs that have yet to be done."""
     keys = {run.spec.key for group in groups for run in group.runs}
-    records = ((key, read_record(plan.study.output.run(key))) for key in keys)
-    return {key for key, record in records if record is None or record.retry}
+    return {key for key in keys if _is_waiting(plan.study.output.run(key))}
+
+
+def _is_waiting(folder: Path) -> bool:
+    record = read_record(folder)
+    return record is None or record.retry
 
 
 def train_runs(
@@ -121,7 +126,7 @@ def _schedule(
         for index, result in results:
             if isinstance(result, Failure):
                 for folder in (output.run(spec.key) for spec in jobs[index]):
-                    if (record := read_record(folder)) is None or record.retry:
+                    if _is_waiting(folder):
                         write_record(folder, Record(failure=result.reason, retry=True))
             advance(len(jobs[index]))
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from milbench.errors import SlideError, describe
@@ -38,7 +39,7 @@ class Source:
     def fail(self, status: str, reason: str) -> None:
         self.status, self.reason = status, reason
 
-    @property
+    @cached_property
     def key(self) -> str:
         """Of its tiles, or of its imported features."""
         assert self.digest is not None
