@@ -1,13 +1,25 @@
 PYTHON ?= python3
+VERSION := $(shell cat .python-version)
 BIN := .venv/bin
+# uv finds or downloads that version of Python. If uv is not installed, any Python fetches it.
+UV := $(or $(shell command -v uv),.uv/bin/uv)
+export UV_SYSTEM_CERTS ?= true
 
 .PHONY: setup demo test test-cluster lint speed
 setup: .venv/.installed
 
-.venv/.installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch $@
+.uv/bin/uv:
+	@$(PYTHON) -m venv .uv && .uv/bin/python -m pip install --quiet uv || { \
+	  echo "Install uv (https://docs.astral.sh/uv/), or a $(PYTHON) with venv and pip." >&2; exit 1; }
+
+.venv/.python-$(VERSION): | $(UV)
+	@$(UV) venv --quiet --clear --seed --python $(VERSION) .venv || { \
+	  echo "milbench needs Python $(VERSION). Install it, so that python$(VERSION) is on PATH." >&2; exit 1; }
+	@touch $@
+
+.venv/.installed: pyproject.toml constraints.txt .venv/.python-$(VERSION) | $(UV)
+	$(UV) pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[dev]'
+	@touch $@
 
 demo: setup
 	$(BIN)/milbench demo

@@ -1,6 +1,6 @@
 # From the repository's root: docker build --file cluster/Dockerfile --tag milbench .
 # torch brings its own CUDA libraries, so the same image serves nodes with and without a GPU.
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-bookworm
 
 # `ray up` needs ssh, rsync and ps; KubeRay's health checks need wget.
 # Debian replaces its versions with each security update, so pins would break the build.

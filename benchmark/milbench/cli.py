@@ -294,6 +294,6 @@ def _refusals() -> Iterator[None]:
         raise typer.Exit(HALTED) from None
 
 
-def _exit(outcome: "Outcome") -> None:
+def _exit(outcome: Outcome) -> None:
     if outcome.failures:
         raise typer.Exit(PARTLY_FAILED)

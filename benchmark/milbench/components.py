@@ -10,16 +10,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 from milbench.errors import Refusal, describe, suggest
 
-T = TypeVar("T")
 _BESIDE_STUDIES: set[str] = set()
 
 
 @dataclass(frozen=True)
-class Component(Generic[T]):
+class Component[T]:
     """A class with its options, in a form that can be hashed and sent to a worker."""
 
     reference: str
@@ -47,7 +46,7 @@ class Component(Generic[T]):
         return self.type(*arguments, **self.options)
 
 
-def built_in(base: type[T]) -> dict[str, type[T]]:
+def built_in[T](base: type[T]) -> dict[str, type[T]]:
     """The classes with a `name` in the package of `base`, so that adding one takes one file."""
     package = sys.modules[base.__module__.rpartition(".")[0]]
     found = {}
@@ -58,7 +57,7 @@ def built_in(base: type[T]) -> dict[str, type[T]]:
     return dict(sorted(found.items()))
 
 
-def find(name: str, base: type[T], folder: Path) -> Component[T]:
+def find[T](name: str, base: type[T], folder: Path) -> Component[T]:
     """Resolve a name from a study file. A user's module may lie in `folder`, beside that file."""
     if ":" in name:
         return _find_own(name, base, folder)
@@ -68,7 +67,7 @@ def find(name: str, base: type[T], folder: Path) -> Component[T]:
     return Component(f"{chosen.__module__}:{chosen.__name__}")
 
 
-def reference_to(reference: str, base: type[T]) -> Component[T]:
+def reference_to[T](reference: str, base: type[T]) -> Component[T]:
     """One of milbench's own classes, as a stored file names it. Nothing else is imported."""
     package = base.__module__.rpartition(".")[0]
     with suppress(ImportError, AttributeError, TypeError):
@@ -77,7 +76,7 @@ def reference_to(reference: str, base: type[T]) -> Component[T]:
     raise Refusal(f"this milbench has no {base.__name__.lower()} {reference}. Upgrade it.")
 
 
-def _find_own(reference: str, base: type[T], folder: Path) -> Component[T]:
+def _find_own[T](reference: str, base: type[T], folder: Path) -> Component[T]:
     top = reference.partition(":")[0].partition(".")[0]
     importlib.invalidate_caches()
     beside = PathFinder.find_spec(top, [str(folder)]) is not None

@@ -84,7 +84,7 @@ def _plain_run(folder: Path, weight: float, arm: str, split: int) -> None:
     order = np.random.default_rng(split).permutation(40)
     bags = [torch.from_numpy(np.load(folder / "features" / f"{index}.npy")) for index in order]
     model = plain.DSMIL(512, 2, weight=weight)
-    plain.train(model, bags[:32], torch.eye(2)[order[:32] % 2], EPOCHS, arm)
+    plain.train(model, bags[:32], torch.eye(2)[(order[:32] % 2).tolist()], EPOCHS, arm)
     with torch.no_grad():
         for bag in bags[32:]:
             model(bag)

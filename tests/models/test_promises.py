@@ -125,7 +125,7 @@ def test_trains_with_every_augmentation_that_the_plan_admits(model):
             train([run := new_run(model, part, augmentation=augmentation, epochs=1, batch_size=3)])
             assert run.failure is None
             assert run.predict(part.slides[:1]).probabilities.isfinite().all()
-    assert all(map(torch.equal, before, (slide.features for slide in part.slides)))
+    assert all(map(torch.equal, before, (slide.features for slide in part.slides), strict=False))
 
 
 @pytest.mark.parametrize("tiles", [40, 255])

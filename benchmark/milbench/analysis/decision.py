@@ -119,7 +119,7 @@ class Judge:
             self._limits["top_score"] = 1 - decision.min_top_score
 
     def __call__(self, scores: np.ndarray) -> Verdict:
-        combine = np.mean if self.decision.combine == "mean" else np.median
+        combine = getattr(np, self.decision.combine)  # mean or median
         kept = scores[:, self.members]
         members = _normalised(kept[..., : self.classes])
         if self._calibration is not None:

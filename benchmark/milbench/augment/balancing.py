@@ -53,6 +53,9 @@ class Balancing(WithGan):
             others: list[Change] = [*TRANSFORMS] if self.moves_tiles else []
             others += [self.maker.like] * GENERATED if self.maker else []
             others += [unnormalised] if self.uses_unnormalised else []
-            order = [Unchanged(), *(others[i] for i in draws.rng.permutation(len(others)))]
+            order: list[Change] = [
+                Unchanged(),
+                *(others[i] for i in draws.rng.permutation(len(others)).tolist()),
+            ]
             for number in range(int(wanted[label] + draws.rng.random())):
                 yield index, order[number % len(order)]

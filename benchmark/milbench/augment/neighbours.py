@@ -1,7 +1,6 @@
 """Nearest tiles and clusters of tiles, for augmentations that are guided by them."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -10,13 +9,12 @@ from torch.nn import functional
 from milbench.augment.base import Sample
 from milbench.augment.draws import Draws
 
-T = TypeVar("T")
 DISTANCES_AT_ONCE = 2**24
 # A search among all tiles would grow with the square of the bag.
 MOST_CANDIDATES = 1024
 
 
-class PerBag(Generic[T]):
+class PerBag[T]:
     """Computes something once for each stored training bag, and anew for any other."""
 
     def __init__(self) -> None:

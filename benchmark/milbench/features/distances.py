@@ -29,9 +29,9 @@ def tile_distances(
     members = {
         f"two slides of {name}": np.flatnonzero(labels == c) for c, name in enumerate(classes)
     }
-    for name, slides in ({"any two slides": np.arange(len(bags))} | members).items():
-        if len(slides) > 1:
-            groups[name] = two_of(slides)
+    for name, pool in ({"any two slides": np.arange(len(bags))} | members).items():
+        if len(pool) > 1:
+            groups[name] = two_of(pool)
     if (sizes > 1).any():
         groups["one slide"] = np.tile(rng.choice(np.flatnonzero(sizes > 1), PAIRS), (2, 1))
 

@@ -3,7 +3,7 @@
 import shutil
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic_core import to_jsonable_python
 
@@ -14,8 +14,6 @@ from milbench.features.weights import EncoderSpec, Shortcuts
 from milbench.pipeline.manifest import ClassCard, EncoderCard
 from milbench.storage import OutputFolder, atomic, file_digest
 from milbench.study.reading import Reader
-
-T = TypeVar("T")
 
 
 def class_card(component: Component[Any], output: OutputFolder) -> ClassCard:
@@ -40,7 +38,9 @@ def encoder_card(spec: EncoderSpec, output: OutputFolder) -> EncoderCard:
     )
 
 
-def rebuild(card: ClassCard, base: type[T], output: OutputFolder, trust_code: bool) -> Component[T]:
+def rebuild[T](
+    card: ClassCard, base: type[T], output: OutputFolder, trust_code: bool
+) -> Component[T]:
     if card.source is None:
         return replace(reference_to(card.reference, base), options=card.options)
     if not trust_code:

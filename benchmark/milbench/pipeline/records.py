@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
@@ -13,7 +13,6 @@ from milbench.analysis.decision import Decision, Judge
 from milbench.search_space import SearchRecord
 from milbench.storage import intact, sealed
 
-T = TypeVar("T")
 Scores = list[list[float]]
 """Each member's score for each class, and last for Other if that is trained."""
 RECORD, WEIGHTS, SCORES = "record.json", "weights.safetensors", "scores.safetensors"
@@ -109,7 +108,7 @@ def _write(path: Path, record: object) -> None:
         temporary.write_bytes(to_json(record))
 
 
-def _read(path: Path, kind: type[T]) -> T | None:
+def _read[T](path: Path, kind: type[T]) -> T | None:
     """A damaged record counts as none, and so its work is done again."""
     try:
         return _ADAPTERS[kind].validate_json(path.read_bytes()) if intact(path) else None

@@ -37,7 +37,7 @@ class Card:
     remarks: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, name: str, dataset: str, slide: Slide, found: Survey) -> "Card":
+    def of(cls, name: str, dataset: str, slide: Slide, found: Survey) -> Card:
         artefact, tissue = cv2.countNonZero(found.artefacts), cv2.countNonZero(found.tissue)
         Image.fromarray(draw(slide, found)).save(jpeg := io.BytesIO(), "JPEG", quality=80)
         tiles, share = found.tiles, artefact / max(1, artefact + tissue)

@@ -40,7 +40,7 @@ def remove_exports(root: Path) -> None:
             ledger.unlink()
 
 
-def export_figure(root: Path, name: str, figure: "Figure") -> list[Path]:
+def export_figure(root: Path, name: str, figure: Figure) -> list[Path]:
     paths = [_claim(root / "figures", name, suffix) for suffix in ("svg", "pdf")]
     figure.savefig(paths[0], metadata={"Date": None})
     figure.set_layout_engine("none")  # it is laid out now, which is half the work

@@ -27,12 +27,10 @@ from milbench.runtime.jobs import full_disk
 from milbench.runtime.privacy import NO_REPORTING, private_ray_environment
 from milbench.runtime.work import (
     Failure,
-    Job,
     Kind,
     MakeWorker,
     Notice,
     Request,
-    Result,
     Runner,
     Setup,
 )
@@ -115,7 +113,7 @@ class Cluster(Runner):
                 raise Refusal(f"cannot {action} ({error}). See {self._log}.") from None
         return self._device
 
-    def map(
+    def map[Job, Result](
         self,
         kind: Kind,
         make_worker: MakeWorker[Job, Result],
@@ -155,7 +153,7 @@ class Cluster(Runner):
             try:
                 self._connection.poll(None)  # under polars, Ctrl-C cannot break a plain recv
                 reply = self._connection.recv()
-            except (EOFError, OSError):
+            except EOFError, OSError:
                 reply = RuntimeError("the Ray driver ended unexpectedly")
             if isinstance(reply, Exception):
                 self._halt_if_full()

@@ -3,13 +3,12 @@
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Generic
 
 from milbench.errors import Halt, Poisoned, describe, disk_is_full, gpu_has_failed
-from milbench.runtime.work import Failure, Job, MakeWorker, Result, Seat
+from milbench.runtime.work import Failure, MakeWorker, Seat
 
 
-class Server(Generic[Job, Result]):
+class Server[Job, Result]:
     """Holds one worker. A job that raises gives a Failure, and the next job is served."""
 
     def __init__(

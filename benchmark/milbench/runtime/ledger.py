@@ -22,7 +22,7 @@ class Tracked:
     seconds: float
     curves: dict[str, list[float]] = field(default_factory=dict)
     failure: str | None = None
-    children: Sequence["Tracked"] = ()
+    children: Sequence[Tracked] = ()
 
     @property
     def identity(self) -> str:

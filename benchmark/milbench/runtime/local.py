@@ -7,7 +7,7 @@ from pathlib import Path
 from milbench.errors import Refusal
 from milbench.runtime.allotment import allotted_cores
 from milbench.runtime.jobs import Server
-from milbench.runtime.work import Failure, Job, Kind, MakeWorker, Result, Runner, Seat
+from milbench.runtime.work import Failure, Kind, MakeWorker, Runner, Seat
 
 
 class Local(Runner):
@@ -27,7 +27,7 @@ class Local(Runner):
             raise Refusal("resources.device is cuda, but this machine has no GPU. Set it to auto.")
         return "cpu"
 
-    def map(
+    def map[Job, Result](
         self,
         kind: Kind,
         make_worker: MakeWorker[Job, Result],

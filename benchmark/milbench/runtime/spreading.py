@@ -10,8 +10,6 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from milbench.runtime.work import Job, Result
-
 LARGEST_WINDOW = 64
 SECONDS_FOR_AN_ITEM = 60
 
@@ -29,7 +27,9 @@ class Spreader:
     def __init__(self, helpers: Helpers) -> None:
         self.helpers = helpers
 
-    def __call__(self, function: Callable[[Job], Result], items: Iterable[Job]) -> Iterator[Result]:
+    def __call__[Job, Result](
+        self, function: Callable[[Job], Result], items: Iterable[Job]
+    ) -> Iterator[Result]:
         there = _CALL.options(
             label_selector={"ray.io/node-id": f"in({','.join(self.helpers.nodes)})"}
         )
@@ -57,7 +57,7 @@ class Spreader:
         yield from map(function, chain((item for item, _ in window), unsent))
 
 
-def _call(function: Callable[[Job], Result], item: Job) -> Result:
+def _call[Job, Result](function: Callable[[Job], Result], item: Job) -> Result:
     return function(item)
 
 

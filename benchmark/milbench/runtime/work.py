@@ -4,19 +4,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol, Self, TypeVar
+from typing import Literal, Protocol, Self
 
 from milbench.resources import Resources
 
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 Kind = Literal["tasks", "actors", "trials"]
 
 
 class Spread(Protocol):
     """Like `map`, on other nodes. The function and items are pickled; arrays return read-only."""
 
-    def __call__(
+    def __call__[Job, Result](
         self, function: Callable[[Job], Result], items: Iterable[Job], /
     ) -> Iterator[Result]: ...
 
@@ -40,7 +38,7 @@ class Failure:
     reason: str
 
 
-MakeWorker = Callable[[Seat], Callable[[Job], Result]]
+type MakeWorker[Job, Result] = Callable[[Seat], Callable[[Job], Result]]
 """Called once in a worker's process. What it returns is then called for each job."""
 
 
@@ -64,7 +62,7 @@ class Runner(ABC):
         """Waits until ready, and says where work that can use a GPU will run: cuda or cpu."""
 
     @abstractmethod
-    def map(
+    def map[Job, Result](
         self,
         kind: Kind,
         make_worker: MakeWorker[Job, Result],

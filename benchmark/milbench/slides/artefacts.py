@@ -60,7 +60,9 @@ def _shadows(hsv: np.ndarray, smooth: np.ndarray, mpp: float) -> np.ndarray:
     found = _strokes(inky & lit & (value < BLACK), mpp)
     if found.any():
         _, parts, boxes, _ = cv2.connectedComponentsWithStats(found)
-        long = found & (boxes[:, 2:4].max(1) * mpp > SHORTEST_EDGE)[parts]
+        long = found & (boxes[:, 2:4].max(1) * mpp > SHORTEST_EDGE).take(
+            np.asarray(parts, np.int32)
+        )
         shade = _spread(long, (lit & (value < DIM)).view(np.uint8), FADING, mpp)
         found = _widened(found, RIM, mpp) | _widened(shade, BLUR, mpp)
     grey = smooth & lit & neutral & (value < SHADED)

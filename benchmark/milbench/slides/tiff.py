@@ -156,7 +156,7 @@ class TiffBackend(Backend):
 
 def _planes(path: Path, level: tifffile.TiffPageSeries) -> list[Any]:
     """One RGB page, or one page each for red, green and blue; of the first focal plane."""
-    key, channels = level.keyframe, level.sizes.get("channel", 1)
+    key, channels = level.keyframe, level.sizes.get("C", 1)
     apart = key.samplesperpixel == 1 and channels == 3 and key.dtype == np.uint8
     coloured = key.samplesperpixel in (3, 4) or key.photometric == PHOTOMETRIC.PALETTE
     if not apart and (not coloured or channels > 1):

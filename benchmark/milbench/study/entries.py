@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from milbench.analysis.decision import Decision
 from milbench.augment import Augmentation
@@ -20,8 +20,6 @@ from milbench.storage import Digests, content_key
 from milbench.study.reading import Reader
 from milbench.study.schema import Entry, Trained
 from milbench.training.settings import Training
-
-T = TypeVar("T")
 
 
 class Written(NamedTuple):
@@ -107,7 +105,7 @@ def read_encoders(
     return _read(reader, given, "encoders", resolve)
 
 
-def _component(reader: Reader, entry: Written, base: type[T], *also: type) -> Component[T]:
+def _component[T](reader: Reader, entry: Written, base: type[T], *also: type) -> Component[T]:
     component = find(entry.name, base, reader.folder)
     declared = declared_options(component.type)
     defaults = {name: each.default for name, each in declared.items() if not each.required}

@@ -6,14 +6,12 @@ from contextlib import suppress
 from datetime import date
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from milbench.errors import Problems, Refusal, describe, suggest
 from milbench.options import Declared, Option, declared_options
-
-T = TypeVar("T")
 
 
 class Reader:
@@ -46,7 +44,7 @@ class Reader:
                 self.problems.add(f"{where}: '{name}' is required ({declared.option.help}).")
         return values
 
-    def section(self, owner: type[T], given: object, where: str) -> T | None:
+    def section[T](self, owner: type[T], given: object, where: str) -> T | None:
         """An instance of a settings class, or None if the section has a problem."""
         before = len(self.problems.found)
         mapping = self.mapping(given, where)

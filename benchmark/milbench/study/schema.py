@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Generic, Literal, TypeVar
+from typing import Annotated, Literal
 
 from milbench.analysis.decision import Decision
 from milbench.augment import Augmentation
@@ -19,8 +19,6 @@ from milbench.slides.tiling import Tiling
 from milbench.storage import Digests, OutputFolder
 from milbench.study.search import Search
 from milbench.training.settings import Training
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +66,7 @@ class Trained:
 
 
 @dataclass(frozen=True)
-class Entry(Generic[T]):
+class Entry[T]:
     """An item of `models`, `augmentations` or `encoders`, under the name that tables show."""
 
     label: str

@@ -7,11 +7,8 @@ the last digits of a result.
 import math
 from collections.abc import Sequence
 from statistics import median
-from typing import TypeVar
 
 from milbench.models import Model
-
-T = TypeVar("T")
 
 CALL_COST = {"cpu": 4e6, "cuda": 5e9}
 """The overhead of one eager step, in the tiles × weights that could be computed in that time."""
@@ -46,7 +43,7 @@ def stack_size(
     return int(min(MOST_MEMBERS[device], memory / member_bytes))
 
 
-def stacks(runs: Sequence[T], size: int, device: str) -> list[Sequence[T]]:
+def stacks[T](runs: Sequence[T], size: int, device: str) -> list[Sequence[T]]:
     """Runs in groups of near-equal size."""
     if not size or (device == "cpu" and len(runs) < FEWEST_CPU_MEMBERS):
         return [[run] for run in runs]

@@ -54,7 +54,7 @@ class Selector(nn.Module):
 def bags_without_tumour(part: Part, rng: np.random.Generator) -> list[Slide]:
     """One from each drawn slide, up to a class's mean size. Their sizes are those of real bags."""
     sizes, bags = [slide.tiles for slide in part.slides], list[Slide]()
-    for slide in (part.slides[index] for index in rng.permutation(len(sizes))):
+    for slide in (part.slides[index] for index in rng.permutation(len(sizes)).tolist()):
         if slide.tumour is not None and len(bags) < len(sizes) / part.targets.shape[1]:
             clear = np.flatnonzero(slide.tumour.numpy() <= MOST_TUMOUR_IN_OTHER)
             if len(clear):
