@@ -18,7 +18,8 @@ setup: .venv/.installed
 	@touch $@
 
 .venv/.installed: pyproject.toml constraints.txt .venv/.python-$(VERSION) | $(UV)
-	$(UV) pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[dev]'
+	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python \
+	  --constraint constraints.txt --editable '.[dev]'
 	@touch $@
 
 demo: setup

@@ -5,16 +5,19 @@ import importlib
 import inspect
 import pkgutil
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
+from milbench import first_release, own_code
 from milbench.errors import Refusal, describe, suggest
+from milbench.options import keyed_options
+from milbench.own_code import Module
 
-_BESIDE_STUDIES: set[str] = set()
+INSTALLED = {"site-packages", "dist-packages"}
 
 
 @dataclass(frozen=True)
@@ -24,17 +27,36 @@ class Component[T]:
     reference: str
     options: dict[str, Any] = field(default_factory=dict)
     source_digest: str = ""
+    """Of a user's own class."""
     import_root: Path | None = None
-    own_files: tuple[Path, ...] = ()
-    """Its modules that lie beside the study file."""
+    modules: Mapping[str, Module] = field(default_factory=dict)
+    """The user's own, as they were when they were hashed."""
+    beside_study: bool = False
+
+    @classmethod
+    def of(cls, kind: "type[T]", /, **options: Any) -> Self:
+        return cls(f"{kind.__module__}:{kind.__name__}", options)
 
     @property
     def type(self) -> type[T]:
-        return _import(self.reference, self.import_root)
+        own_code.pin(self.modules)
+        module, _, name = self.reference.partition(":")
+        if self.import_root is not None and module not in sys.modules:
+            sys.path.insert(0, str(self.import_root))
+        return getattr(importlib.import_module(module), name)
+
+    @property
+    def name(self) -> str:
+        """As in a study file."""
+        return self.reference if self.source_digest else vars(self.type).get("name", self.reference)
 
     @property
     def identity(self) -> list[object]:
-        return [self.reference, self.options, self.source_digest]
+        """A built-in goes by its name, so that its file may move."""
+        options = self.options
+        if _is_ours(self.type.__init__):  # else the source says what the options are
+            options = keyed_options(next(filter(_is_ours, self.type.__mro__)), options)
+        return [first_release.LABELS.get(self.name, self.name), options, self.source_digest]
 
     def __repr__(self) -> str:
         return f"{self.reference.partition(':')[2]}({self.options or ''})"
@@ -64,75 +86,57 @@ def find[T](name: str, base: type[T], folder: Path) -> Component[T]:
     choices = built_in(base)
     if (chosen := choices.get(name.casefold())) is None:
         raise Refusal(f"unknown {base.__name__.lower()} '{name}'. {suggest(name, choices)}")
-    return Component(f"{chosen.__module__}:{chosen.__name__}")
+    return Component.of(chosen)
 
 
-def reference_to[T](reference: str, base: type[T]) -> Component[T]:
-    """One of milbench's own classes, as a stored file names it. Nothing else is imported."""
-    package = base.__module__.rpartition(".")[0]
-    with suppress(ImportError, AttributeError, TypeError):
-        if reference.startswith(f"{package}.") and issubclass(_import(reference, None), base):
-            return Component(reference)
-    raise Refusal(f"this milbench has no {base.__name__.lower()} {reference}. Upgrade it.")
+def has_source(component: Component[Any], digest: str) -> bool:
+    """Whether a user's class is the one that was stored under this digest."""
+    # Of a class that was not beside the study, the first release hashed no helper.
+    earlier = None if component.beside_study else _digest(component.type, {})
+    return digest in (component.source_digest, earlier)
 
 
 def _find_own[T](reference: str, base: type[T], folder: Path) -> Component[T]:
-    top = reference.partition(":")[0].partition(".")[0]
+    module = reference.partition(":")[0]
+    top = module.partition(".")[0]
     importlib.invalidate_caches()
-    beside = PathFinder.find_spec(top, [str(folder)]) is not None
-    # Afresh, so that what is loaded from the folder is what this class needs, as it is now.
-    for stale in _BESIDE_STUDIES & sys.modules.keys():
-        del sys.modules[stale]
-    earlier = set(sys.modules)
+    own_code.unpin()
     try:
-        own = _import(reference, folder if beside else None)
+        beside = PathFinder.find_spec(top, [str(folder)]) is not None
+        root = folder if beside else _root_of(top)
+        editable = root is not None and (beside or root.name not in INSTALLED)
+        modules = own_code.read_modules(module, root) if root and editable else {}
+        found = Component[T](reference, import_root=root, modules=modules, beside_study=beside)
+        own = found.type
     except Exception as error:  # the user's module can raise anything
         raise Refusal(
             f"cannot import '{reference}' ({describe(error)}). Write it as package.module:Class, "
             "with the module installed or beside the study file."
         ) from error
-    helpers = _modules_in(folder, sys.modules.keys() - earlier)
-    _BESIDE_STUDIES.update(helpers)
     if not (isinstance(own, type) and issubclass(own, base)) or top == "__main__":
         raise Refusal(
             f"'{reference}' must be a subclass of {base.__module__}.{base.__name__}, "
             "in a module that workers can import."
         )
-    sources = {
-        ancestor.__module__: inspect.getfile(ancestor)
-        for ancestor in own.__mro__
-        if ancestor.__module__.partition(".")[0] not in {"builtins", "torch", "milbench"}
-    } | helpers
-    digest = hashlib.sha256()
-    for _, file in sorted(sources.items()):
-        digest.update(Path(file).read_bytes())
-    root = folder if beside else Path(inspect.getfile(own)).parents[_depth(own)]
-    return Component(
-        reference,
-        source_digest=digest.hexdigest(),
-        import_root=root,
-        own_files=tuple(map(Path, helpers.values())),
-    )
+    return replace(found, source_digest=_digest(own, modules))
 
 
-def _modules_in(folder: Path, names: Iterable[str]) -> dict[str, str]:
-    """The file of each of these modules that was imported from the folder itself."""
-    files = {name: getattr(sys.modules[name], "__file__", None) or "" for name in names}
-    tops = {name: folder / name.partition(".")[0] for name in files}
-    return {
-        name: file
-        for name, file in files.items()
-        if Path(file).is_relative_to(tops[name]) or Path(file) == tops[name].with_suffix(".py")
-    }
+def _root_of(top: str) -> Path | None:
+    """The entry of `sys.path` that holds a top-level module or package."""
+    if top == "__main__" or (spec := find_spec(top)) is None:
+        return None
+    return Path([*(spec.submodule_search_locations or ()), spec.origin or ""][0]).parent
 
 
-def _depth(own: type) -> int:
-    """How many folders lie between a class's file and the entry of `sys.path` that holds it."""
-    return own.__module__.count(".") + hasattr(sys.modules[own.__module__], "__path__")
+def _digest(own: type, modules: Mapping[str, Module]) -> str:
+    """Of these modules, and of the others in which the class and its ancestors are written."""
+    texts = {name: module.text for name, module in modules.items()}
+    for ancestor in own.__mro__:
+        library = ancestor.__module__.partition(".")[0] in {"builtins", "torch", "milbench"}
+        if not library and ancestor.__module__ not in texts:
+            texts[ancestor.__module__] = Path(inspect.getfile(ancestor)).read_bytes()
+    return hashlib.sha256(b"".join(text for _, text in sorted(texts.items()))).hexdigest()
 
 
-def _import(reference: str, root: Path | None) -> Any:
-    module, _, name = reference.partition(":")
-    if root is not None and module not in sys.modules:
-        sys.path.insert(0, str(root))
-    return getattr(importlib.import_module(module), name)
+def _is_ours(member: Any) -> bool:
+    return getattr(member, "__module__", "").startswith("milbench.")

@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from milbench.augment.base import Unchanged
 from milbench.components import Component
 from milbench.features import store
 from milbench.features.encoder import Encoder
 from milbench.features.weights import own_encoder
+from milbench.models.abmil import ABMIL
 from milbench.pipeline.specs import Method, RunSpec, SplitData
 from milbench.pipeline.workers.embedder import EmbedJob, SlideEmbedder
 from milbench.pipeline.workers.tiler import TileJob, Tiler
@@ -65,8 +67,8 @@ def _cohort_row(folder: Path, sizes: list[int]) -> Row:
     data = SplitData({name: name for name in labels}, ["a", "b"], labels, {}, ["0"])
     epochs = 10**6 // sum(sizes)  # the same work for each cohort
     method = Method(
-        Component("milbench.models.abmil:ABMIL", {"gated": True}),
-        Component("milbench.augment.base:Unchanged"),
+        Component.of(ABMIL, gated=True),
+        Component.of(Unchanged),
         Training(epochs=epochs, batch_size=8),
     )
     started = time.perf_counter()

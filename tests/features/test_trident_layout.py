@@ -30,8 +30,9 @@ def embedded(tmp_path):
         output, (features,) = plan.study.output, plan.feature_sets
         features.encoder_key = features.encoder.value.key
         for name, source in features.slides.items():
-            source.digest, source.tiles = file_digest(source.path), 3
-            tile_files.write_tiles(output.tiles(source.key), TILES, "")
+            source.digest = file_digest(source.path)
+            tile_files.write_tiles(output.tiles(source.tiles_key), TILES, "")
+            plan.inventory.learn_digest(source, source.digest)
             kept = Tiles(**vars(TILES) | {"coords": TILES.coords[lost:]})
             rows = np.full((3 - lost, width), int(name[1]), np.float32)
             path = output.features(features.key(source))

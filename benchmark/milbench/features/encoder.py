@@ -95,6 +95,8 @@ def refuse_misfit(checkpoint: Path, missing: Sequence[str], unexpected: Sequence
 class TimmEncoder(LibraryEncoder):
     """A timm architecture without its classifier."""
 
+    name = "timm"
+
     def __init__(self, *, architecture: str, args: dict[str, Any], **recipe: Any) -> None:
         import timm  # over a second, which a study of ready-made features need not wait
 

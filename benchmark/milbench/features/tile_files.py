@@ -40,6 +40,7 @@ def geometry(path: Path) -> Tiles | None:
                 (x, y),
                 list(map(tuple, file["damaged"][()].tolist())) if "damaged" in file else (),
                 bool(attrs.get("colour_profile")),
+                str(attrs.get("corrections", "")),
             )
     except (OSError, KeyError):
         return None
@@ -54,7 +55,7 @@ def require_tiles(path: Path) -> Tiles:
 def write_coords(file: h5py.File, tiles: Tiles) -> None:
     attrs = file.create_dataset("coords", data=tiles.coords, dtype=np.int64).attrs
     attrs.update(patch_size=tiles.size, patch_size_level0=tiles.footprint, scan_offset=tiles.offset)
-    attrs["colour_profile"] = tiles.colour_profile
+    attrs.update(colour_profile=tiles.colour_profile, corrections=tiles.corrections)
     attrs.update(zip(EXTENT, tiles.extent or (), strict=False))
     if tiles.mpp:
         magnification = 10 / tiles.mpp  # TRIDENT's unit: 20x is 0.5 µm/px

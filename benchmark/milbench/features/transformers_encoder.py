@@ -1,6 +1,5 @@
 """Vision models of the transformers library, built from its own code and nobody else's."""
 
-import inspect
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from milbench.errors import Refusal, describe
 from milbench.features.encoder import LibraryEncoder, refuse_misfit
+from milbench.options import parameters_of
 
 OWN_CLASS = "Wrap it in an Encoder class of your own."
 BY_HAND = "To do without it, give `mean`, `std` and `input_size`."
@@ -20,6 +20,8 @@ BILINEAR = 2  # Pillow's number for it
 
 class TransformersEncoder(LibraryEncoder):
     """The network that `config` describes, or its vision tower, without any head."""
+
+    name = "transformers"
 
     def __init__(self, *, config: dict[str, Any], **recipe: Any) -> None:
         super().__init__(**recipe)
@@ -30,7 +32,7 @@ class TransformersEncoder(LibraryEncoder):
             self.backbone.pooler = None
         self.check_pooling()
         any_size = "interpolate_pos_encoding"
-        takes = inspect.signature(self.backbone.forward).parameters
+        takes = parameters_of(self.backbone.forward)
         self._arguments = {any_size: True} if any_size in takes else {}
         self._class_first = self.has_class_token
 

@@ -155,9 +155,7 @@ def named_encoder(
         options = json.loads(json.dumps(network.options | settings.recipe))
     except TypeError as error:
         raise Refusal(f"`args` must be plain values ({describe(error)}).") from error
-    component: Component[Encoder] = Component(
-        f"{network.kind.__module__}:{network.kind.__name__}", options
-    )
+    component: Component[Encoder] = Component.of(network.kind, **options)
     remarks = [*network.remarks, *_field_of_view(options.get("crop", 1))]
     spec = EncoderSpec(
         component, "", None, simclr=settings.simclr, remarks=remarks, name=network.name

@@ -47,7 +47,9 @@ def slide_rows(plan: Plan) -> list[dict[str, Any]]:
             row |= {"type": types.get(name), "slide_mpp": source.mpp, "mpp_from": source.mpp_from}
             row["file"] = os.path.relpath(source.path, output.root)
             tiled = source.tiles is not None
-            row["thumbnail"] = output.relative(output.thumbnail(source.key)) if tiled else None
+            row["thumbnail"] = (
+                output.relative(output.thumbnail(source.tiles_key)) if tiled else None
+            )
             failure = (
                 inventory.failures.get(features.key(source)) if name in usable else features.failure
             )

@@ -88,6 +88,7 @@ class Extractor:
         def import_one(source: Source) -> None:
             try:
                 source.digest = source.digest or content_key(source.files)
+                source.key = source.import_key
                 if not inventory.header(source.key):
                     destination = inventory.output.features(source.key)
                     ready_made.import_features(source.path, destination, source.mpp)
@@ -189,7 +190,7 @@ def _job(features: FeatureSet, source: Source) -> EmbedJob:
     return EmbedJob(
         source.path,
         source.recipe.tiling,
-        source.key,
+        source.tiles_key,
         features.key(source),
         features.encoder_key,
         features.made_by(source.recipe.tiling),

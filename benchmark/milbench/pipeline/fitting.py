@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from functools import partial
 
 from milbench.errors import Refusal, count, some
@@ -13,7 +12,7 @@ from milbench.pipeline.workers.pretrainer import Pretrainer, PretrainJob
 from milbench.pipeline.workers.tiler import StainEstimator, StainJob
 from milbench.runtime.work import Failure, Runner
 from milbench.slides import stain as staining
-from milbench.storage import content_key, intact
+from milbench.storage import content_key, intact, keyed
 from milbench.study.feature_sets import FeatureSet
 from milbench.study.inventory import Inventory, Source
 from milbench.study.plan import Plan
@@ -32,7 +31,7 @@ def estimate_stains(
             with suppress(FileNotFoundError, ValueError):
                 source.colours[method] = json.loads(path.read_bytes())
             if method not in source.colours:
-                waiting.append((source, StainJob(source.path, source.key, method, path)))
+                waiting.append((source, StainJob(source.path, source.tiles_key, method, path)))
 
     results = cluster.map("tasks", partial(StainEstimator, output), [job for _, job in waiting])
     with terminal.progress("Estimating stains", len(waiting), "slides") as advance:
@@ -110,7 +109,8 @@ def _pretraining(plan: Plan, features: FeatureSet) -> PretrainJob | None:
     if features.encoder is None or (settings := features.encoder.value.simclr) is None:
         return None
     sources: list[Source] = plan.pretraining.get(features.encoder.label, features.training)
-    slides = sorted((source.key, source.path) for source in sources if source.status == "ok")
+    usable = sorted((s for s in sources if s.status == "ok"), key=lambda s: (s.key, s.path))
+    slides = [(source.tiles_key, source.path) for source in usable]
     spec, seed = features.encoder.value, plan.study.seed
-    recipe = asdict(settings) | {"slides": [tiles for tiles, _ in slides]}
+    recipe = keyed(settings, slides=[source.key for source in usable])
     return PretrainJob(content_key(simclr.VERSION, spec.key, recipe, seed), spec, slides, seed)

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from milbench import first_release
 from milbench.analysis.decision import Decision
 from milbench.errors import Refusal, describe
 from milbench.features.slide_types import TypeClassifier
@@ -15,12 +16,13 @@ from milbench.search_space import Range
 from milbench.storage import OutputFolder, write_text
 from milbench.training.classification import OTHER
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
 class ClassCard:
     reference: str
+    """A built-in's name, or `module:Class`."""
     options: dict[str, Any]
     source: str | None
     """The digest of a user's own class."""
@@ -171,11 +173,24 @@ def read_manifest(output: OutputFolder, exported_too: bool = False) -> Manifest:
             raise Refusal(f"a later milbench wrote {output.root}. Upgrade milbench to open it.")
         if stored["exported"] and not exported_too:
             raise Refusal(f"{output.root} is an exported model. Give the study's output folder.")
-        return _JSON.validate_python(stored)
+        return _JSON.validate_python(_upgraded(stored))
     except (ValueError, KeyError, TypeError) as error:
         raise Refusal(
             f"{output.manifest} is damaged ({describe(error)}). Run the study again to restore it."
         ) from error
+
+
+def _upgraded(stored: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 names a built-in by the module that it lay in."""
+    if stored["format"] == 1:
+        names = {label: name for name, label in first_release.LABELS.items()}
+        encoders = [each["encoder"] for each in stored["configurations"]]
+        encoders += [(each["type_classifier"] or [None])[0] for each in stored["datasets"].values()]
+        cards = [each["model"] for each in stored["configurations"]]
+        for card in (*cards, *(each["network"] for each in encoders if each)):
+            if card["source"] is None:
+                card["reference"] = names.get(card["reference"], card["reference"])
+    return stored | {"format": FORMAT}
 
 
 def without_password(text: str) -> str:

@@ -27,7 +27,7 @@ def at_work(
     workers: int | None,
     terminal: Terminal,
 ) -> Iterator[Cluster]:
-    """`inputs` are the slides, weights and source files that every node has to see."""
+    """`inputs` are the files that every node has to see."""
     if workers is not None and workers < 1:
         raise Refusal("workers must be at least 1.")
     with halting_on_full_disk(), _held(output):

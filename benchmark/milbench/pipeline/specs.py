@@ -9,7 +9,7 @@ from milbench.augment.gan import Gan
 from milbench.components import Component
 from milbench.models import Model
 from milbench.search_space import Space, chosen
-from milbench.storage import content_key
+from milbench.storage import content_key, keyed
 from milbench.training.classification import lower_is_better
 from milbench.training.settings import Training
 
@@ -54,7 +54,7 @@ class Method:
 
     @cached_property
     def key(self) -> str:
-        training = asdict(self.training) | {"seeds": None}
+        training = keyed(self.training, seeds=None)
         return content_key(VERSION, self.model.identity, self.augmentation.identity, training)
 
     def with_params(self, params: dict[str, Any]) -> Self:

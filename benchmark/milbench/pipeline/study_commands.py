@@ -4,10 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from milbench.analysis.results import slide_failures
-from milbench.components import Component
 from milbench.errors import Refusal, count
 from milbench.pipeline import describe, plan_text
 from milbench.pipeline.extraction import Extractor, extract
@@ -126,11 +124,7 @@ def _import_publishers() -> None:
 
 
 def _needed_by_nodes(plan: Plan) -> list[Path]:
-    study = plan.study
-    own: list[Component[Any]] = [model.value.component for model in study.models]
-    own += [*(e.value.component for e in study.encoders), *(a.value for a in study.augmentations)]
     return [
         *(s.path for s in plan.inventory.sources.values() if s.recipe and s.status == "ok"),
         *(outline.path for each in plan.datasets.values() for outline in each.outlines.values()),
-        *(file for component in own for file in component.own_files),
     ]

@@ -58,7 +58,7 @@ def _links(
             base = root / safe_name(features.dataset) / job
             yield base / folder / f"{name}.h5", whole
             # Rows must match. A feature file has `coords` too, without any tile that was lost.
-            tiles = output.tiles(source.key) if header.tiles == source.tiles else whole
+            tiles = output.tiles(source.tiles_key) if header.tiles == source.tiles else whole
             yield base / "patches" / f"{name}_patches.h5", tiles
 
 

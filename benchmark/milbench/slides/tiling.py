@@ -1,8 +1,9 @@
 """Where a slide's tiles lie."""
 
+import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Annotated, Literal
@@ -17,9 +18,11 @@ from milbench.slides.overview import Overview, read_overview
 from milbench.slides.reader import Slide
 from milbench.slides.regions import Outline, Raster
 from milbench.slides.tissue import entropy, green_mask, split_fragments, tissue_mask
-from milbench.storage import content_key
+from milbench.storage import content_key, keyed
 
-VERSION = 1  # raise it when the same slide and settings would give other tiles
+# Raise it when the same slide and settings would give other tiles. Slides are then tiled again,
+# and only those whose tiles differ are embedded again.
+VERSION = 2
 MAX_POSITIONS = 4_000_000
 TRIES_PER_RANDOM_TILE = 50
 
@@ -104,11 +107,11 @@ class Recipe:
     outline: Outline | None = None
     """Only what is inside is tiled."""
 
-    def key(self, digest: str, slide_mpp: float) -> str:
+    def key(self, digest: str, slide_mpp: float, version: int | None = None) -> str:
         seed = None if self.tiling.random is None else self.seed
         # What only decides whether a slide fails is left out: to save one must not redo them all.
-        settings = asdict(self.tiling) | dict.fromkeys(("max_damaged", "coarser_slides"))
-        return content_key(VERSION, digest, settings, slide_mpp, seed, self.outline)
+        settings = keyed(self.tiling, max_damaged=None, coarser_slides=None)
+        return content_key(version or VERSION, digest, settings, slide_mpp, seed, self.outline)
 
 
 @dataclass(frozen=True)
@@ -128,6 +131,15 @@ class Tiles:
     """Corners of tiles that could not be read, and are not in `coords`."""
     colour_profile: bool = False
     """Whether the tiles are read through the slide's ICC profile."""
+    corrections: str = ""
+    """Names the faults of the file that the reader mends, if any. They change the pixels."""
+
+    @property
+    def identity(self) -> list[object]:
+        """All that decides their pixels, but for the slide, and not how they were found."""
+        corners = hashlib.sha256(np.ascontiguousarray(self.coords, "<i8")).hexdigest()
+        geometry = self.footprint, self.size, self.mpp, self.extent, self.offset
+        return [corners, *geometry, self.damaged, self.colour_profile, self.corrections]
 
 
 @dataclass(frozen=True)

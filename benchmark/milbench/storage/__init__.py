@@ -2,7 +2,7 @@
 
 from milbench.storage.digests import Digests
 from milbench.storage.folder import OutputFolder, safe_name
-from milbench.storage.keys import content_key, file_digest, parts_of, size_of
+from milbench.storage.keys import content_key, file_digest, keyed, parts_of, size_of
 from milbench.storage.writing import atomic, intact, sealed, write_text
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "content_key",
     "file_digest",
     "intact",
+    "keyed",
     "parts_of",
     "safe_name",
     "sealed",

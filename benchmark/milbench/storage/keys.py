@@ -2,9 +2,11 @@
 
 import hashlib
 import json
-from dataclasses import asdict
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
+
+from milbench.options import keyed_options
 
 
 def content_key(*parts: object) -> str:
@@ -16,7 +18,13 @@ def content_key(*parts: object) -> str:
 def _identity(value: Any) -> object:
     if isinstance(value, Path):
         return file_digest(value)
-    return value.identity if hasattr(value, "identity") else asdict(value)
+    return value.identity if hasattr(value, "identity") else keyed(value)
+
+
+def keyed(settings: Any, **replaced: object) -> dict[str, Any]:
+    """What a key holds of a dataclass, with some of its fields replaced."""
+    values = {each.name: getattr(settings, each.name) for each in fields(settings)}
+    return keyed_options(type(settings), values) | replaced
 
 
 def file_digest(path: Path) -> str:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from milbench.features.encoder import Encoder
 from milbench.models import Model
 from milbench.options import declared_options
 from milbench.slides.stain import STAINS, Stain
-from milbench.storage import Digests, content_key
+from milbench.storage import Digests, content_key, keyed
 from milbench.study.reading import Reader
 from milbench.study.schema import Entry, Trained
 from milbench.training.settings import Training
@@ -47,7 +47,7 @@ def read_models(
         rest = {key: value for key, value in entry.options.items() if key not in own}
         settings = replace(training, **reader.options(Training, rest, entry.where))
         decision = replace(usual, **reader.options(Decision, rest, entry.where))
-        identity = [component.identity, asdict(settings) | {"seeds": None}, decision]
+        identity = [component.identity, keyed(settings, seeds=None), decision]
         return Resolved(Trained(component, settings, decision), identity)
 
     return _read(reader, given, "models", resolve)
@@ -99,7 +99,7 @@ def read_encoders(
             )
         chosen = reader.options(weights.Shortcuts, entry.options, entry.where)
         spec = replace(spec, shortcuts=weights.Shortcuts(**chosen))
-        simclr = spec.simclr and asdict(spec.simclr) | {"slides": Path(spec.simclr.slides).name}
+        simclr = spec.simclr and keyed(spec.simclr, slides=Path(spec.simclr.slides).name)
         return Resolved(spec, [spec.key, spec.shortcuts, simclr])
 
     return _read(reader, given, "encoders", resolve)

@@ -1,6 +1,6 @@
 """A dataset's slides under one tiling, stain and encoder, and the keys of their features."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from milbench.features.weights import EncoderSpec
@@ -53,13 +53,13 @@ class FeatureSet:
         fitted = (self.encoder_key or not self.encoder) and (self.reference or not self.stain.value)
         if self.failure or not fitted:
             return {}
-        return {name: s for name, s in self.slides.items() if s.status == "ok" and s.digest}
+        return {name: s for name, s in self.slides.items() if s.status == "ok" and s.key}
 
     def key(self, source: Source) -> str:
         """Of all the slide's features."""
         if self.encoder is None:
             return source.key
-        return content_key(source.key, self._embedding, asdict(self.encoder.value.shortcuts))
+        return content_key(source.key, self._embedding, self.encoder.value.shortcuts)
 
     def made_by(self, tiling: Tiling) -> str:
         """What features must have in common for a model of some to serve for others."""

@@ -42,6 +42,8 @@ class Source:
     """table, file or study."""
     stamp: str = ""
     digest: str | None = None
+    key: str = ""
+    """Of its tiles' pixels, once it is tiled; or of its imported features."""
     tiles: int | None = None
     """Known once a slide is tiled."""
     shape: FeatureHeader | None = None
@@ -68,11 +70,13 @@ class Source:
         return [self.path] if self.recipe else [self.path, *ready_made.companions(self.path)]
 
     @cached_property
-    def key(self) -> str:
-        """Of its tiles, or of its imported features."""
-        assert self.digest is not None
-        if self.recipe and self.mpp:
-            return self.recipe.key(self.digest, self.mpp)
+    def tiles_key(self) -> str:
+        """Of the search for its tiles, under which their positions are stored."""
+        assert self.recipe and self.digest and self.mpp  # noqa: PT018
+        return self.recipe.key(self.digest, self.mpp)
+
+    @property
+    def import_key(self) -> str:
         return content_key(IMPORT_VERSION, self.digest, self.mpp)
 
 
@@ -108,12 +112,24 @@ class Inventory:
         source.digest = digest
         self.digests.remember(source.stamp, digest)
         if source.recipe is None:
+            source.key = source.import_key
             source.shape = source.shape or self.header(source.key)
-        elif tiles := tile_files.read_tiles(self.output.tiles(source.key)):
-            source.tiles = len(tiles.coords)
+        elif tiles := tile_files.read_tiles(self.output.tiles(source.tiles_key)):
+            source.key, source.tiles = self._pixels_key(source, tiles), len(tiles.coords)
             if not source.tiles:
                 source.fail("no tissue", NONE_INSIDE if source.recipe.outline else NO_TISSUE)
             source.limit_damage(tiles)
+
+    def _pixels_key(self, source: Source, tiles: Tiles) -> str:
+        """The first release keyed features by how their tiles were found. Where it stored these
+        very tiles, its key stays in use, and so do its features and runs."""
+        assert source.recipe and source.digest and source.mpp  # noqa: PT018
+        key = content_key(source.digest, tiles)
+        earlier = source.recipe.key(source.digest, source.mpp, version=1)
+        stored = tile_files.read_tiles(self.output.tiles(earlier))
+        if stored and stored.identity == tiles.identity:
+            self.digests.remember(key, earlier, "earlier key")  # for other ways to find them
+        return self.digests.recall(key, "earlier key") or key
 
     def _probe(self, slides: list[Source]) -> None:
         unknown = [each for each in slides if not self.digests.recall(each.stamp, "header")]

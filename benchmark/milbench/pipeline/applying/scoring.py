@@ -33,7 +33,8 @@ class Scorer:
     ) -> Iterator[Prediction]:
         """For a few bags at a time."""
         model = self.model.with_options(chosen("model", run.chosen))
-        training = Training(**self._training | chosen("training", run.chosen))
+        stored = self._training | chosen("training", run.chosen)
+        training = Training(**cards.restored_options(Training, stored))
         folder = self.trained.output.run(run.trained)
         predictor = load_predictor(folder, record, model, training, self.device)
         for start in range(0, len(files), BAGS_AT_ONCE):
