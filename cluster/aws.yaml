@@ -23,7 +23,10 @@ auth:
 docker:
   image: REPLACE/milbench:latest # built from cluster/Dockerfile
   container_name: milbench
-  run_options: ["--volume=/shared:/shared", "--ulimit=nofile=65536:65536"]
+  run_options:
+    - --volume=/shared:/shared
+    - --ulimit=nofile=65536:65536
+    - --env=NVIDIA_VISIBLE_DEVICES=all # Ray adds only NVIDIA's runtime, which then shows no card
 
 initialization_commands:
   - command -v mount.nfs4 || (sudo apt-get update && sudo apt-get install --yes nfs-common)

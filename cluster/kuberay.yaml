@@ -10,7 +10,9 @@ metadata:
 spec:
   entrypoint: milbench run /shared/study.yaml --address auto
   shutdownAfterJobFinishes: true
-  backoffLimit: 2 # if the head is lost, a new cluster resumes the study
+  # After any failure, KubeRay makes a new cluster, where the study resumes. So a lost head costs
+  # little. A study that is refused, or ends with failed slides or runs, is also tried twice more.
+  backoffLimit: 2
   submitterPodTemplate:
     metadata:
       labels: &ours { app: milbench }

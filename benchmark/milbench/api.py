@@ -9,6 +9,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
+from milbench.resources import Device
 from milbench.selection import Selection
 
 if TYPE_CHECKING:
@@ -126,6 +127,7 @@ def predict(
     best: int | None = None,
     other: str | None = None,
     heatmaps: bool = False,
+    device: Device | None = None,
     trust_code: bool = False,
     address: str | None = None,
     workers: int | None = None,
@@ -149,6 +151,7 @@ def predict(
         trust_code=trust_code,
         address=address,
         workers=workers,
+        device=device,
     )
     given = [Path(each) for each in inputs]
     return prediction.predict(

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from milbench.errors import Halt, Refusal, count
+from milbench.errors import Halt, Refusal, count, printable
 from milbench.pipeline.terminal import Terminal
+from milbench.resources import Device
 from milbench.selection import Selection
 
 if TYPE_CHECKING:
@@ -162,6 +163,9 @@ def predict(
     heatmaps: Annotated[
         bool, typer.Option("--heatmaps", help="Also draw each slide's heatmap.")
     ] = False,
+    device: Annotated[
+        Device | None, typer.Option(show_default="cpu if the study said so, else auto")
+    ] = None,
     trust_code: Trust = False,
     address: Address = None,
     workers: Workers = None,
@@ -189,6 +193,7 @@ def predict(
             trust_code=trust_code,
             address=address,
             workers=workers,
+            device=device,
         )
         _exit(prediction.predict(output, inputs, _selection(context), request, Terminal()))
 
@@ -290,7 +295,7 @@ def _refusals() -> Iterator[None]:
             typer.echo(f"  - {problem}", err=True)
         raise typer.Exit(REFUSED) from None
     except Halt as halt:
-        typer.secho(f"Stopped: {halt}", fg="red", err=True)
+        typer.secho(f"Stopped: {printable(str(halt))}", fg="red", err=True)
         raise typer.Exit(HALTED) from None
 
 

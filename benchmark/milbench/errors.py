@@ -1,19 +1,24 @@
 """The ways in which input can be wrong, and helpers for saying so."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from itertools import accumulate
 
 LONGEST_LIST = 500  # characters; slide ids can have 60
+# Terminals obey these, and XML forbids most of them.
+CONTROLS = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
 
 
 class Refusal(Exception):
     """Input that no work should start on. Each problem names its place and its remedy."""
 
     def __init__(self, *problems: str) -> None:
-        super().__init__(*problems)
-        self.problems = list(problems)
+        self.problems = list(map(printable, problems))
+        super().__init__(*self.problems)
 
     def __str__(self) -> str:
         return "\n".join(self.problems)
@@ -75,6 +80,11 @@ def some(items: Iterable[object], limit: int = 12, between: str = ", ") -> str:
     limit = min(limit, max(3, fitting))
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
     return between.join(names[:limit]) + more
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, as in `\\x1b`."""
+    return CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def count(number: int, noun: str) -> str:

@@ -6,12 +6,14 @@ from typing import Annotated, Literal
 
 from milbench.options import Option
 
+Device = Literal["auto", "cpu", "cuda"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Resources:
     device: Annotated[
-        Literal["auto", "cpu", "cuda"],
-        Option("where to embed and train; auto takes GPUs if the cluster has or can start any"),
+        Device,
+        Option("where to embed and train; auto takes GPUs that pass a test, or can be started"),
     ] = "auto"
     trials_per_gpu: Annotated[int, Option("training trials that share a card", ge=1, le=64)] = 2
     embedders_per_gpu: Annotated[

@@ -13,8 +13,9 @@ from milbench.augment.mixup import IntraMixUp
 from milbench.models import Bag
 from milbench.models.abmil import ABMIL
 from milbench.models.mean import MeanPool
-from milbench.training.data import Part, Scaler, Slide
+from milbench.training.data import Part, Slide, sums_of
 from milbench.training.loop import train
+from milbench.training.scaling import Scaler
 from milbench.training.settings import Training
 
 SMALL = partial(ABMIL, width=16, attention_width=8)
@@ -102,7 +103,7 @@ def test_a_nan_loss_names_the_slide_and_the_epoch():
 
 def test_the_scaler_matches_scikit_learn_and_spares_constant_features():
     bags = [torch.randn(n, 4) * torch.tensor([1, 1e-4, 300, 0]) + 0.1 for n in (3, 50, 11)]
-    scaler = Scaler.fit([Slide("", bag) for bag in bags])
+    scaler = Scaler.fit(sums_of([Slide("", bag) for bag in bags]))
     expected = StandardScaler().fit_transform(torch.cat(bags).double())
     np.testing.assert_allclose(scaler(torch.cat(bags)), expected, atol=2e-4)
 

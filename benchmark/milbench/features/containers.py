@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from zipfile import is_zipfile
 
 import numpy as np
 import torch
 
 from milbench.errors import SlideError, some
+from milbench.features import old_torch_files
 from milbench.features.tile_files import open_h5
 
 H5_SUFFIXES = (".h5", ".hdf5")
@@ -80,10 +80,12 @@ _STAND_INS: list[Any] = [
 
 def _pickled(path: Path, name: str) -> dict[str, np.ndarray | None]:
     """Arrays under other names are only listed."""
-    mmap = is_zipfile(path)
     try:
-        with _LOADING, torch.serialization.safe_globals(_STAND_INS):
-            loaded = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
+        if old_torch_files.is_old(path):
+            loaded = old_torch_files.load(path, {name: each for each, name in _STAND_INS})
+        else:
+            with _LOADING, torch.serialization.safe_globals(_STAND_INS):
+                loaded = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
         return {
             str(key): _as_array(value) if key in (name, "feats", "coords") else None
             for key, value in (loaded if isinstance(loaded, dict) else {name: loaded}).items()

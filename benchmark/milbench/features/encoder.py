@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from milbench.errors import Refusal, some
+from milbench.features.old_torch_files import loadable
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -131,7 +132,8 @@ class TimmEncoder(LibraryEncoder):
         import timm
 
         model = self.backbone
-        state = timm.models.load_state_dict(str(checkpoint), weights_only=True)
+        with loadable(checkpoint) as file:
+            state = timm.models.load_state_dict(file, weights_only=True)
         # timm's conversion would resample the kernel of a network with other patches.
         given, own = (weights.get(PATCH_KERNEL) for weights in (state, model.state_dict()))
         if given is not None and own is not None and given.numel() != own.numel():

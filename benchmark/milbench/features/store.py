@@ -145,9 +145,15 @@ def read_header(path: Path) -> FeatureHeader | None:
         )
 
 
-def mean_tile(path: Path) -> np.ndarray:
+def read_sums(path: Path) -> tuple[np.ndarray, int]:
+    """Of the features and of their squares, (2, width), and the number of tiles."""
     with open_h5(path) as file:
-        return file["sums"][0] / len(file["features"])
+        return file["sums"][()], len(file["features"])
+
+
+def mean_tile(path: Path) -> np.ndarray:
+    sums, tiles = read_sums(path)
+    return sums[0] / tiles
 
 
 def map_features(path: Path) -> tuple[Tensor, Tensor | None, Tensor]:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from milbench.errors import Refusal, describe
 from milbench.features.encoder import LibraryEncoder, refuse_misfit
+from milbench.features.old_torch_files import loadable
 from milbench.options import parameters_of
 
 OWN_CLASS = "Wrap it in an Encoder class of your own."
@@ -56,7 +57,8 @@ class TransformersEncoder(LibraryEncoder):
 
         state: dict[str, Tensor] = {}
         for shard in shards_of(checkpoint):
-            state |= load_state_dict(str(shard), weights_only=True)
+            with loadable(shard) as file:
+                state |= load_state_dict(file, weights_only=True)
         with _quiet():
             loaded, report = type(self.backbone).from_pretrained(
                 None,

@@ -45,9 +45,12 @@ class Model(nn.Module):
     """Whether `forward` and `loss` run under `torch.vmap`, with no buffers and no own draws."""
     noise_per_tile: int = 0
     """How many random numbers per tile the model wants in `Bag.noise`."""
+    uses_positive = False
+    """Whether it treats two classes differently, and so has to be told which is `positive`."""
 
+    positive = 1
     sigmoid_head = False
-    """Whether each class is scored on its own. Like `has_other`, it is set after building."""
+    """Whether each class is scored on its own. These three are set after building."""
     has_other = False
     """Whether the last class is Other: bags that show none of the real classes."""
 
@@ -81,7 +84,7 @@ class BagByBag(Model):
         raise NotImplementedError
 
     def unpadded(self, bag: Bag) -> Output:
-        """Override this instead, to see the coordinates too."""
+        """Override this instead, to see the coordinates, noise and notes too."""
         return self.one_bag(bag.features)
 
     def forward(self, bag: Bag) -> Output:
@@ -91,9 +94,9 @@ class BagByBag(Model):
         mask = bag.features.new_ones(shape, dtype=torch.bool) if bag.mask is None else bag.mask
         outputs = []
         for row, real in enumerate(mask):
-            coords = None if bag.coords is None else bag.coords[row, real][None]
+            coords, noise = (None if x is None else x[row, real][None] for x in bag[2:4])
             notes = None if bag.notes is None else bag.notes[row][None]
-            alone = Bag(bag.features[row, real][None], coords=coords, notes=notes)
+            alone = Bag(bag.features[row, real][None], None, coords, noise, notes)
             outputs.append(self.unpadded(alone))
         logits, scores, extras = zip(*outputs, strict=True)
         padded = bag.features.new_zeros(shape).masked_scatter(mask, torch.cat(scores, 1))

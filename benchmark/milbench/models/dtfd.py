@@ -35,6 +35,7 @@ class DTFD(BagByBag):
         if distil != "afs" and classes > 2:
             raise Refusal(f"`distil: {distil}` ranks tiles for one of two classes. Use afs.")
         self.pseudo_bags, self.distil = pseudo_bags, distil
+        self.uses_positive = distil != "afs"
         self.embed = TileLinear(features, WIDTH, bias=False)
         self.first, self.second = (AttentionHead(WIDTH, 128, classes, gated=True) for _ in range(2))
 
@@ -63,7 +64,8 @@ class DTFD(BagByBag):
     def _distil(self, tiles: Tensor, attention: Tensor) -> Tensor:
         if self.distil == "afs":
             return attention[None] @ tiles
-        negative, positive = self.first.project.weight[:2]
+        heads = self.first.project.weight
+        negative, positive = heads[1 - self.positive], heads[self.positive]
         lead = attention * (tiles @ (positive - negative))
         ends = torch.stack([lead.argmax(), lead.argmin()])
         return tiles[ends if self.distil == "maxmins" else ends[:1]]

@@ -16,7 +16,7 @@ class MaxPool(Model):
 
     `embedding`: a linear head on the per-feature maximum.
     `instance`: a two-layer classifier scores every tile, and the bag takes the logits of the tile
-    that is surest of the second class, or of any class when there are more than two.
+    that is surest of the positive class, or of any class when there are more than two.
     """
 
     name = "max"
@@ -31,7 +31,7 @@ class MaxPool(Model):
         ] = "embedding",
     ) -> None:
         super().__init__()
-        self.pool = pool
+        self.pool, self.uses_positive = pool, pool == "instance"
         self.head: nn.Module = nn.Linear(features, classes)
         if pool == "instance":
             self.head = nn.Sequential(
@@ -50,7 +50,7 @@ class MaxPool(Model):
         if self.pool == "embedding":
             logits = self._pooled(bag)
             return Output(logits, for_predicted_class(sureness, logits).exp())
-        ranking = sureness[..., 1] if sureness.shape[-1] == 2 else sureness.amax(-1)
+        ranking = sureness[..., self.positive] if sureness.shape[-1] == 2 else sureness.amax(-1)
         logits = take_tiles(tile_logits, ranking.argmax(1, keepdim=True)).squeeze(1)
         return Output(logits, ranking.exp())
 

@@ -8,7 +8,7 @@ import numpy as np
 from milbench.errors import Refusal
 from milbench.pipeline.terminal import Terminal
 from milbench.slides.synthetic import paint_slide, write_slide
-from milbench.storage import atomic, write_text
+from milbench.storage import atomic, refuse_url, write_text
 
 PATIENTS, SLIDES_EACH = 16, 2
 SIDE_MICRONS = 896
@@ -37,6 +37,7 @@ training: {epochs: 15}
 
 def write_demo(folder: Path, terminal: Terminal) -> Path:
     """Returns the study file. Files that are already there, edited or not, are kept."""
+    refuse_url(folder)
     study, labels = folder / "demo.yaml", folder / "labels.csv"
     if folder.exists() and not study.exists() and (folder.is_file() or any(folder.iterdir())):
         raise Refusal(f"{folder} holds other files. Give the demo a new or empty folder.")

@@ -86,6 +86,7 @@ def manifest_of(plan: Plan, groups: list[Group]) -> Manifest:
         search_budget=study.search.settings.trials,
         notices=plan.notices,
         settings=_study_settings(study),
+        device="cpu" if study.resources.device == "cpu" else "auto",
         versions={"python": python_version()} | {name: version(name) for name in PACKAGES},
     )
 

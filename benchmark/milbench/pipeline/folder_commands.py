@@ -15,7 +15,7 @@ from milbench.pipeline.sources import load_results
 from milbench.pipeline.terminal import Terminal
 from milbench.runtime.tracking import leaderboard_page, sqlite_uri
 from milbench.runtime.ui import HOST, mlflow_ui
-from milbench.storage import OutputFolder, write_text
+from milbench.storage import OutputFolder, refuse_url, write_text
 from milbench.training.classification import lower_is_better
 
 REPORT_FOLDER = "milbench-report"
@@ -25,6 +25,7 @@ def report(
     sources: Sequence[str | Path], mlflow: str | None, into: Path | None, terminal: Terminal
 ) -> Outcome:
     """One output folder is rebuilt in place. Anything else gets a folder of its own."""
+    refuse_url(into or Path())
     if len(sources) == 1 and mlflow is None and into is None:
         output = OutputFolder(Path(sources[0]).resolve())
         analysis = publish(output, read_manifest(output), terminal)

@@ -12,6 +12,7 @@ from milbench import first_release
 from milbench.analysis.decision import Decision
 from milbench.errors import Refusal, describe
 from milbench.features.slide_types import TypeClassifier
+from milbench.resources import Device
 from milbench.search_space import Range
 from milbench.storage import OutputFolder, write_text
 from milbench.training.classification import OTHER
@@ -148,17 +149,19 @@ class Manifest:
     notices: list[str]
     settings: dict[str, str]
     versions: dict[str, str]
+    device: Device = "auto"
+    """The default for predictions."""
 
 
 _JSON = TypeAdapter(Manifest)
 
 
-def write_manifest(output: OutputFolder, manifest: Manifest) -> bool:
-    """Returns whether it differs from the one that was there."""
-    text = _JSON.dump_json(manifest)
-    if changed := not output.manifest.is_file() or output.manifest.read_bytes() != text:
-        write_text(output.manifest, text.decode())
-    return changed
+def is_stored(output: OutputFolder, manifest: Manifest) -> bool:
+    return output.manifest.is_file() and output.manifest.read_bytes() == _JSON.dump_json(manifest)
+
+
+def write_manifest(output: OutputFolder, manifest: Manifest) -> None:
+    write_text(output.manifest, _JSON.dump_json(manifest).decode())
 
 
 def read_manifest(output: OutputFolder, exported_too: bool = False) -> Manifest:
@@ -167,6 +170,11 @@ def read_manifest(output: OutputFolder, exported_too: bool = False) -> Manifest:
             f"{output.root} is not a study's output folder: it has no {output.manifest.name}. "
             "Give the folder that `milbench run` wrote."
         )
+    if (
+        output.root.parent == OutputFolder(output.root.parent.parent).earlier
+        and not output.store.exists()
+    ):
+        raise Refusal(f"{output.root} was set aside. Run that study again, which trains nothing.")
     try:
         stored = json.loads(output.manifest.read_bytes())
         if stored["format"] > FORMAT:

@@ -17,6 +17,7 @@ from milbench.features.weights import EncoderSpec
 from milbench.pipeline.terminal import Terminal
 from milbench.reporting.contact_sheet import Card, odd_first, write_contact_sheet
 from milbench.runtime.allotment import allotted_cores
+from milbench.runtime.cuda import try_gpu
 from milbench.slides.reader import Slide
 from milbench.slides.tiling import Tiles, survey
 from milbench.study.inventory import Source
@@ -54,7 +55,9 @@ def preview(plan: Plan, terminal: Terminal) -> None:
                 if tiles and card.tiles and (source in sampled or not samples):
                     samples[source] = replace(tiles, coords=tiles.coords[:SAMPLE_TILES].copy())
                 advance(1)
-        gpus = torch.cuda.device_count() if plan.study.resources.device != "cpu" else 0
+        gpus = torch.cuda.device_count() * (
+            plan.study.resources.device != "cpu" and try_gpu().usable
+        )
         rows = [
             _estimate(plan, encoder, cards, samples, cores, gpus)
             for encoder in (plan.study.encoders if samples else ())
@@ -63,7 +66,7 @@ def preview(plan: Plan, terminal: Terminal) -> None:
         f"Estimated for this machine's {count(gpus, 'GPU') if gpus else count(cores, 'core')}, "
         "from a few seconds on one. Tiling, stain normalisation and training come on top."
     )
-    path, ordered = plan.study.output.root / "preview.html", odd_first(list(cards.values()))
+    path, ordered = plan.study.output.preview, odd_first(list(cards.values()))
     write_contact_sheet(path, plan.study.name, ordered, [HEADER, *rows], basis)
     if rows:
         terminal.table(HEADER, rows)

@@ -2,6 +2,7 @@
 
 import traceback
 from importlib.metadata import version
+from itertools import count
 from pathlib import Path
 
 import polars as pl
@@ -14,10 +15,19 @@ from milbench.errors import describe, disk_is_full
 from milbench.pipeline.manifest import Manifest, without_password
 from milbench.pipeline.results import gather_results, searches
 from milbench.pipeline.terminal import Terminal
-from milbench.reporting.exports import remove_exports
+from milbench.reporting.exports import exported_files
 from milbench.reporting.text import mean_and_sd, metric_title, name_of, varying
 from milbench.runtime.jobs import halting_on_full_disk
-from milbench.storage import OutputFolder, atomic, content_key, write_text
+from milbench.storage import (
+    OutputFolder,
+    atomic,
+    content_key,
+    is_ours,
+    refuse_foreign,
+    safe_name,
+    write_text,
+)
+from milbench.storage.ownership import stored_manifest
 from milbench.training.classification import lower_is_better
 
 ROWS_SHOWN = 12
@@ -76,9 +86,29 @@ def write_outputs(output: OutputFolder, analysis: Analysis) -> None:
 
 
 def remove_outputs(output: OutputFolder) -> None:
-    for path in (*output.tables, output.optuna_journal):
-        path.unlink(missing_ok=True)
-    remove_exports(output.root)
+    for path in _written(output):
+        path.unlink()
+
+
+def set_other_study_aside(output: OutputFolder, name: str, terminal: Terminal) -> None:
+    """Studies of different names may share a folder, and so its tiles, features and runs."""
+    if (other := stored_manifest(output).get("name", name)) == name:
+        return
+    with FileLock(output.store / "publish.lock"):
+        if not output.first_study.exists():
+            write_text(output.first_study, other)
+        names = (safe_name(other) + (f"-{n}" if n > 1 else "") for n in count(1))
+        aside = output.set_aside(names, [*_written(output), output.manifest])
+    terminal.say(
+        f"This folder held the study '{other}'. Its report and tables are now in {aside}, and its "
+        "MLflow runs stay as they are. Running it again brings it back, and trains nothing."
+    )
+
+
+def _written(output: OutputFolder) -> list[Path]:
+    """What is rebuilt from the manifest and the store, as far as it is there."""
+    there = filter(Path.exists, (*output.tables, output.optuna_journal))
+    return [*(path for path in there if is_ours(output, path)), *exported_files(output.root)]
 
 
 def write_table(path: Path, table: pl.DataFrame) -> None:
@@ -121,11 +151,13 @@ def _track(
         found = database.st_size, database.st_mtime_ns, str(output.root), version("mlflow")
         return content_key(state, output.report, found)
 
-    marker = output.store / "tracked"
+    marker = output.tracked
     needed = (marker, output.database, output.root / "mlartifacts")
     if uri or not all(path.exists() for path in needed) or marker.read_text() != stamp():
         from milbench.pipeline.tracking import track
 
+        if not uri:
+            refuse_foreign(output, output.database)
         marker.unlink(missing_ok=True)
         track(output, manifest, analysis, uri)
         if not uri:

@@ -29,6 +29,8 @@ class Record:
     classes: list[str] = field(default_factory=list)
     width: int = 0
     members: int = 1
+    positive: int = 1
+    """The class that the model was told to look for."""
     files: list[str] = field(default_factory=list)
     """Those that lie beside it."""
     test: dict[str, Scores] = field(default_factory=dict)

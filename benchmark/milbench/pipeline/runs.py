@@ -9,6 +9,7 @@ import torch
 
 from milbench.augment.generated import WithGan
 from milbench.pipeline.records import Record, is_waiting, write_record
+from milbench.pipeline.revisions import Revisions
 from milbench.pipeline.specs import GanSpec, Method, RunSpec, SearchSpec, SplitData
 from milbench.pipeline.terminal import Terminal
 from milbench.pipeline.workers.trainer import Trainer
@@ -62,7 +63,7 @@ def plan_runs(plan: Plan) -> list[Group]:
             others={f"{o.dataset}/{name}": key for o in others for name, key in files[o].items()},
         )
 
-    groups = []
+    groups, revisions = [], Revisions(plan.inventory)
     for configuration in plan.configurations:
         model = configuration.model.value
         method = Method(model.component, configuration.augmentation.value, model.training)
@@ -78,7 +79,7 @@ def plan_runs(plan: Plan) -> list[Group]:
             for index in range(model.training.seeds):
                 seed = int(content_key(plan.study.seed, split, index), 16)
                 spec = RunSpec(method, own, seed, gan=gan, keeps_tile_scores=index == 0)
-                runs.append(PlannedRun(split, index, spec))
+                runs.append(PlannedRun(split, index, revisions.added_to(spec)))
         groups.append(
             Group(configuration, runs, plan.datasets[configuration.features.dataset].external_for)
         )
@@ -166,4 +167,7 @@ def _split_data(files: dict[str, str], dataset: Prepared, split: str) -> SplitDa
         # A patient's slides share a label, and a part if they have one.
         if name in files and (used := [slide for slide in slides if slide in parts]):
             labels[parts[used[0]]][name] = dataset.labels[used[0]]
-    return SplitData(files, dataset.classes, labels["train"], labels["val"], list(labels["test"]))
+    train, val, test = labels.values()
+    return SplitData(
+        files, dataset.classes, train, val, list(test), positive=dataset.cohort.positive
+    )

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from milbench.pipeline.records import read_search
+from milbench.pipeline.records import read_search, write_search
+from milbench.pipeline.revisions import Revisions
 from milbench.pipeline.runs import Group, PlannedRun
 from milbench.pipeline.specs import SearchSpec
 from milbench.pipeline.terminal import Terminal
@@ -30,10 +31,9 @@ def plan_searches(plan: Plan, groups: list[Group]) -> list[Searched]:
         if space := plan.study.search.space(
             configuration.model.label, configuration.augmentation.label
         ):
-            positive = plan.datasets[configuration.features.dataset].cohort.positive
             splits = {
                 run.split: SearchSpec(
-                    run.spec, space, settings.objective, positive, settings.prune, settings.trials
+                    run.spec, space, settings.objective, settings.prune, settings.trials
                 )
                 for run in group.runs
                 if run.seed_index == 0
@@ -63,16 +63,26 @@ def run_searches(
 
 def tuned_groups(plan: Plan, searches: list[Searched], broken: dict[str, str]) -> Iterator[Group]:
     """The runs that test each search's choice, for configurations whose searches have all ended."""
+    revisions = Revisions(plan.inventory)
     for searched in searches:
         if all(_is_finished(plan, spec) or spec.key in broken for spec in searched.splits.values()):
-            runs = [
+            tuned = (
                 _tuned(plan, run, searched.splits[run.split], broken) for run in searched.group.runs
-            ]
+            )
+            runs = [replace(run, spec=revisions.added_to(run.spec)) for run in tuned]
             yield Group(replace(searched.group.configuration, tuned=True), runs)
 
 
 def _is_finished(plan: Plan, spec: SearchSpec) -> bool:
-    return spec.budget in read_search(plan.study.output.search(spec.key)).importance
+    """A search that has gone further holds the trials of any smaller budget."""
+    record = read_search(path := plan.study.output.search(spec.key))
+    if spec.budget <= len(record.trials) and spec.budget not in record.importance:
+        from milbench.runtime.search import importance
+
+        used = record.trials[: spec.budget]
+        record.importance[spec.budget] = importance(spec.space, used, spec.minimise)
+        write_search(path, record)
+    return spec.budget in record.importance
 
 
 def _tuned(plan: Plan, run: PlannedRun, spec: SearchSpec, broken: dict[str, str]) -> PlannedRun:

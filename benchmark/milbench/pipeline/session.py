@@ -38,7 +38,14 @@ def at_work(
                 heartbeat(output, terminal),
                 halting_on_full_disk(),
                 Cluster(
-                    address, workers, output.log, resources, output.store, inputs, terminal.say
+                    address,
+                    workers,
+                    output.log,
+                    resources,
+                    output.store,
+                    inputs,
+                    terminal.say,
+                    terminal.say,
                 ) as cluster,
             ):
                 yield cluster

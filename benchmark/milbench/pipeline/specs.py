@@ -32,6 +32,11 @@ class SplitData:
     """Keys of the tiles' shares in drawn regions, if wanted. Never of a test slide."""
     others: dict[str, str] = field(default_factory=dict)
     """Keys of the slides from which it learns Other."""
+    positive: int | None = None
+
+    @cached_property
+    def files_key(self) -> str:
+        return content_key(list(self.files.values()))
 
     @cached_property
     def fitting_key(self) -> str:
@@ -90,12 +95,14 @@ class RunSpec:
     gan: GanSpec | None = None
     keeps_tile_scores: bool = True
     """They are large, so only each split's first seed does. A heatmap computes the others'."""
+    revisions: dict[str, object] = field(default_factory=dict)
 
     @cached_property
     def key(self) -> str:
         data = self.data.fitting_key, self.data.testing_key
         drawn_on = self.weights_of, self.gan and self.gan.key
-        return content_key(self.method.key, data, self.seed, drawn_on, self.failure)
+        revisions = sorted(self.revisions.items())
+        return content_key(self.method.key, data, self.seed, drawn_on, self.failure, *revisions)
 
 
 @dataclass(frozen=True)
@@ -103,7 +110,6 @@ class SearchSpec:
     start: RunSpec
     space: Space
     objective: str
-    positive: int | None
     prune: bool
     budget: int
 
@@ -116,5 +122,6 @@ class SearchSpec:
         """Without the budget, so that a larger one goes on from the trials there are."""
         ranges = {name: asdict(allowed) for name, allowed in self.space.items()}
         start = self.start.method.key, self.start.data.fitting_key, self.start.seed
-        positive = self.positive if self.objective == "average_precision" else None
-        return content_key(start, ranges, self.objective, positive, self.prune)
+        positive = self.start.data.positive if self.objective == "average_precision" else None
+        revisions = sorted(self.start.revisions.items())
+        return content_key(start, ranges, self.objective, positive, self.prune, *revisions)

@@ -17,7 +17,7 @@ from milbench.errors import Refusal, count, describe, some, suggest
 from milbench.pipeline.manifest import DatasetEntry, read_manifest
 from milbench.pipeline.outcome import Outcome
 from milbench.pipeline.terminal import Terminal
-from milbench.storage import OutputFolder, write_text
+from milbench.storage import OutputFolder, refuse_url, write_text
 
 PARTS = ("train", "val", "test")
 Format = Literal["clam", "pathobench"]
@@ -27,6 +27,7 @@ def export_splits(output: Path, into: Path, format: Format, terminal: Terminal) 
     """A folder in `into` for each dataset that is trained on. Writes all files, or none."""
     if format not in WRITERS:
         raise Refusal(f"unknown format '{format}'. {suggest(format, WRITERS)}")
+    refuse_url(into)
     texts: dict[Path, str] = {}
     rows: list[dict[str, str]] = []
     folders: set[str] = set()

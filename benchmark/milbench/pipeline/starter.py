@@ -17,7 +17,7 @@ from milbench.errors import Refusal, count, describe, some
 from milbench.pipeline.outcome import Outcome
 from milbench.pipeline.terminal import Terminal
 from milbench.slides.tiling import Tiling
-from milbench.storage import write_text
+from milbench.storage import refuse_url, write_text
 from milbench.study.json_schema import TITLE, study_schema
 from milbench.study.loading import DEFAULT_ENCODER
 
@@ -36,6 +36,7 @@ training: {epochs: 20, seeds: 1}
 
 def init(labels: Path, folder: Path, into: Path, terminal: Terminal) -> Outcome:
     """`into` is the study file, or its folder. The outcome's failures are what is left to do."""
+    refuse_url(into)
     path = into if into.suffix.lower() in (".yaml", ".yml") else into / "study.yaml"
     if path.exists() or path.is_symlink():
         raise Refusal(f"{path} exists already. Name another file.")

@@ -9,10 +9,17 @@ from milbench.analysis.results import slide_failures
 from milbench.errors import Refusal, count
 from milbench.pipeline import describe, plan_text
 from milbench.pipeline.extraction import Extractor, extract
+from milbench.pipeline.foreign_features import refuse_foreign_features
 from milbench.pipeline.gans import fit_gans
-from milbench.pipeline.manifest import write_manifest
+from milbench.pipeline.manifest import is_stored, write_manifest
 from milbench.pipeline.outcome import Outcome
-from milbench.pipeline.publishing import publish, remove_outputs, show_failures, write_table
+from milbench.pipeline.publishing import (
+    publish,
+    remove_outputs,
+    set_other_study_aside,
+    show_failures,
+    write_table,
+)
 from milbench.pipeline.results import slide_table
 from milbench.pipeline.runs import plan_runs, train_runs, untrained, with_external_tests
 from milbench.pipeline.searches import plan_searches, run_searches, tuned_groups
@@ -20,6 +27,7 @@ from milbench.pipeline.session import at_work
 from milbench.pipeline.terminal import Terminal
 from milbench.pipeline.trident_layout import link_features
 from milbench.runtime.work import Runner
+from milbench.storage import refuse_foreign
 from milbench.study.plan import Plan, make_plan
 
 ROWS_SHOWN = 40
@@ -27,6 +35,8 @@ ROWS_SHOWN = 40
 
 def check(study: Path, terminal: Terminal, preview: bool = False) -> Outcome:
     plan = make_plan(study)
+    if preview:
+        refuse_foreign(plan.study.output, plan.study.output.preview)
     table = plan_text.plan_table(plan)
     plan_text.show_plan(plan, terminal)
     terminal.table(table.columns, table.head(ROWS_SHOWN).rows())
@@ -78,8 +88,9 @@ def run(
         if waiting := untrained(plan, groups):
             cluster.start()
         manifest = describe.manifest_of(plan, groups)
-        if write_manifest(output, manifest) or waiting:
+        if waiting or not is_stored(output, manifest):
             remove_outputs(output)  # if we are interrupted, none may describe an earlier study
+            write_manifest(output, manifest)
         if waiting:
             _import_publishers()
             train_runs(plan, groups, waiting, cluster, terminal)
@@ -112,7 +123,9 @@ def _with_features(
         plan_text.show_plan(plan, terminal)
         shown = len(plan.notices)
         extract(plan, cluster, terminal)
+        refuse_foreign_features(plan)
         terminal.notices(plan.notices[shown:])
+        set_other_study_aside(output, plan.study.name, terminal)
         yield plan, cluster
 
 

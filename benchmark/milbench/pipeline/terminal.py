@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table
 
-from milbench.errors import count
+from milbench.errors import count, printable
 
 SECONDS_BETWEEN_LOG_LINES = 30
 
@@ -49,7 +49,7 @@ class Terminal:
             self._console.width = 200  # a log file has no edge to wrap at
 
     def say(self, text: str = "", style: str = "") -> None:
-        self._console.print(text, style=style, soft_wrap=True)
+        self._console.print(printable(text), style=style, soft_wrap=True)
 
     def notices(self, notices: Iterable[str]) -> None:
         for notice in notices:
@@ -58,9 +58,9 @@ class Terminal:
     def table(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
         for title in header:
-            table.add_column(title, overflow="fold")
+            table.add_column(printable(title), overflow="fold")
         for row in rows:
-            table.add_row(*(str(cell) for cell in row))
+            table.add_row(*(printable(str(cell)) for cell in row))
         self._console.print(table)
 
     @contextmanager
@@ -97,6 +97,8 @@ class Terminal:
             self.stage(title, total, unit) as stage,
             Progress(*columns, console=self._console, transient=True, disable=not live) as bar,
         ):
-            task = bar.add_task(f"0/{total:,} {unit}, starting", total=total, title=title)
+            task = bar.add_task(
+                f"0/{total:,} {unit}, starting", total=total, title=printable(title)
+            )
             yield advance
         self.say(f"{title}: {stage.state(time.time())}")

@@ -16,7 +16,7 @@ from milbench.errors import Refusal, describe
 from milbench.pipeline.manifest import Manifest, without_password
 from milbench.runtime import tracking
 from milbench.runtime.ledger import Tracked
-from milbench.storage import OutputFolder, write_text
+from milbench.storage import OutputFolder, content_key, write_text
 
 
 def track(output: OutputFolder, manifest: Manifest, analysis: Analysis, uri: str | None) -> None:
@@ -48,7 +48,7 @@ def track(output: OutputFolder, manifest: Manifest, analysis: Analysis, uri: str
         shutil.copy(output.report, folder := Path(temporary))
         (folder / "results").mkdir()
         results.save(folder / "results")
-        owner = folder_id(output) if uri else "this folder"
+        owner = (folder_id(output) if uri else "this folder") + _study_tag(output, manifest.name)
         destination = tracking.Destination(uri, output.database, manifest.experiment, owner)
         tracking.copy_to_mlflow(destination, parents, folder)
 
@@ -96,6 +96,12 @@ def _summary_figures(rows: list[dict[str, Any]]) -> dict[str, float]:
         for figure in ("mean", "sd", "ci_low", "ci_high", "n")
         if row[figure] is not None
     }
+
+
+def _study_tag(output: OutputFolder, name: str) -> str:
+    """Tells the runs of studies that share a folder apart."""
+    first = output.first_study.read_text("utf-8") if output.first_study.exists() else name
+    return "" if name == first else f" {content_key(name)}"
 
 
 def folder_id(output: OutputFolder) -> str:

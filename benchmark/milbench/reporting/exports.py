@@ -1,5 +1,6 @@
 """Each figure as SVG and PDF, and each table as CSV and LaTeX, beside the report."""
 
+import io
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from milbench.cohort.tables import write_csv
+from milbench.errors import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,17 +34,19 @@ LATEX = {
 }
 
 
-def remove_exports(root: Path) -> None:
-    for ledger in (root / folder / LEDGER for folder in FOLDERS):
-        if ledger.exists():
-            for name in ledger.read_text(encoding="utf-8").split():
-                ledger.with_name(Path(name).name).unlink(missing_ok=True)
-            ledger.unlink()
+def exported_files(root: Path) -> list[Path]:
+    """Each folder's files, and then its list of them."""
+    files: list[Path] = []
+    for ledger in filter(Path.exists, (root / folder / LEDGER for folder in FOLDERS)):
+        names = dict.fromkeys(ledger.read_text(encoding="utf-8").split())
+        files += [*(ledger.with_name(Path(name).name) for name in names), ledger]
+    return list(filter(Path.exists, files))
 
 
 def export_figure(root: Path, name: str, figure: Figure) -> list[Path]:
     paths = [_claim(root / "figures", name, suffix) for suffix in ("svg", "pdf")]
-    figure.savefig(paths[0], metadata={"Date": None})
+    figure.savefig(drawn := io.StringIO(), format="svg", metadata={"Date": None})
+    paths[0].write_text(printable(drawn.getvalue()), encoding="utf-8")
     figure.set_layout_engine("none")  # it is laid out now, which is half the work
     figure.savefig(paths[1], metadata={"CreationDate": None})
     return paths
@@ -59,7 +63,7 @@ def latex(table: pl.DataFrame) -> str:
     """A tabular in the style of the booktabs package."""
     escapes = str.maketrans(LATEX)
     head, *body = (
-        " & ".join(str("" if cell is None else cell).translate(escapes) for cell in row) + r" \\"
+        " & ".join(printable("" if c is None else str(c)).translate(escapes) for c in row) + r" \\"
         for row in (table.columns, *table.rows())
     )
     opening = [rf"\begin{{tabular}}{{{'l' * table.width}}}", r"\toprule", head, r"\midrule"]

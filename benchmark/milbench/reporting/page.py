@@ -10,10 +10,11 @@ import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from milbench.analysis.summary import Analysis
+from milbench.errors import printable
 from milbench.reporting import augmenting, comparing, diagnostics, looking
 from milbench.reporting.blocks import Plot, Section, Table
 from milbench.reporting.dataset import DatasetView
-from milbench.reporting.exports import export_figure, export_table, remove_exports
+from milbench.reporting.exports import export_figure, export_table, exported_files
 from milbench.reporting.figures import STYLE
 from milbench.reporting.findings import findings
 from milbench.reporting.text import number
@@ -54,7 +55,8 @@ def write_report(output: OutputFolder, analysis: Analysis) -> None:
         ("Across datasets", comparing.across_datasets(analysis)),
         ("Study", [Section("Settings and versions", "", [Table("settings", settings)])]),
     ]
-    remove_exports(output.root)
+    for path in exported_files(output.root):
+        path.unlink()
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables still show such names
         rendered = [
@@ -68,7 +70,7 @@ def write_report(output: OutputFolder, analysis: Analysis) -> None:
     page = templates.get_template("report.html").render(
         results=results, findings={view.name: findings(view) for view in views}, chapters=rendered
     )
-    write_text(output.report, page)
+    write_text(output.report, printable(page))
 
 
 def _render(root: Path, chapter: str, block: Table | Plot) -> dict[str, Any]:

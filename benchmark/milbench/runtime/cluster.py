@@ -8,7 +8,6 @@ the user's program, and Ray ends when that program does, however it ends.
 import os
 import pickle
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -25,6 +24,7 @@ from milbench.resources import Resources
 from milbench.runtime import sharing
 from milbench.runtime.jobs import full_disk
 from milbench.runtime.privacy import NO_REPORTING, private_ray_environment
+from milbench.runtime.processes import end_session
 from milbench.runtime.work import (
     Failure,
     Kind,
@@ -44,7 +44,7 @@ class Cluster(Runner):
     """Joins the Ray at `address`, or starts a private one, when first given work.
 
     The nodes of a joined one have to see `inputs`, and to write to `store` (by default, the
-    log's folder).
+    log's folder). `announce` is told what `device: auto` chose.
     """
 
     def __init__(
@@ -56,7 +56,9 @@ class Cluster(Runner):
         store: Path | None = None,
         inputs: Sequence[Path] = (),
         tell: Callable[[str], None] = print,
+        announce: Callable[[str], None] = lambda _: None,
     ) -> None:
+        self._announce = announce
         self._address, self._max_workers, self._log = address, max_workers, log
         self._resources, self._inputs, self._tell = resources or Resources(), inputs, tell
         self._store = (store or log.parent).absolute()
@@ -67,9 +69,7 @@ class Cluster(Runner):
     def close(self) -> None:
         if self._driver is not None:
             self._driver.communicate()  # closes its input, which is its cue to end
-            if self._driver.returncode:  # it was killed, and could not end what it had started
-                with suppress(ProcessLookupError):
-                    os.killpg(self._driver.pid, signal.SIGKILL)
+            end_session(self._driver.pid)  # if it was killed, it has ended nothing
             self._connection.close()
             shutil.rmtree(self._scratch, ignore_errors=True)
             self._driver = self._device = None
@@ -107,11 +107,13 @@ class Cluster(Runner):
         if self._device is None:
             self.start()
             try:
-                self._device = str(self._receive())
+                self._device, announcement = self._receive()
             except RuntimeError as error:
                 action = f"join Ray at {self._address}" if self._address else "start Ray"
                 raise Refusal(f"cannot {action} ({error}). See {self._log}.") from None
-        return self._device
+            if announcement:
+                self._announce(announcement)
+        return str(self._device)
 
     def map[Job, Result](
         self,

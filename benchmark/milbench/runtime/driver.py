@@ -3,6 +3,7 @@
 import os
 import pickle
 import shutil
+import signal
 import sys
 import threading
 import traceback
@@ -10,7 +11,6 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-import psutil
 import ray
 
 from milbench.errors import Halt, Refusal, describe
@@ -18,6 +18,7 @@ from milbench.runtime import pools
 from milbench.runtime.allotment import allotted_cores, allotted_memory
 from milbench.runtime.backlog import Backlog
 from milbench.runtime.fleet import Fleet
+from milbench.runtime.processes import end_session
 from milbench.runtime.work import Request, Setup
 
 # Only names and small results pass through Ray; features and weights go through files.
@@ -30,7 +31,7 @@ def main(connection: Connection, scratch: Path) -> None:
     try:
         _connect(scratch, setup.address)
         fleet = Fleet(setup, connection.send)
-        connection.send(fleet.device)
+        connection.send((fleet.device, fleet.announcement))
         while True:
             request = connection.recv()
             _serve(request, Backlog(len(request.jobs), connection.send), fleet, scratch)
@@ -75,20 +76,12 @@ def _end_with_parent(scratch: Path, token: Path) -> None:
     """The parent closes our input when it is done, and so does the system if it is killed."""
     os.read(sys.stdin.fileno(), 1)
     # A private Ray's processes are ours and hold nothing to save. A joined one has none here.
-    while started := [p for p in psutil.Process().children(recursive=True) if _is_alive(p)]:
-        for process in started:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+    end_session(os.getpid())
     shutil.rmtree(scratch, ignore_errors=True)
     with suppress(OSError):
         token.unlink()
-    os._exit(0)
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    with suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
+    # The main thread may still be starting Ray. This ends it and what it has started, at once.
+    os.killpg(os.getpid(), signal.SIGKILL)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 
 from milbench.errors import Halt, Refusal
 from milbench.runtime import probe, sizing
+from milbench.runtime.cuda import Gpu, announcement, try_gpu
 from milbench.runtime.sizing import Shape, Sizing
 from milbench.runtime.spreading import Helpers
 from milbench.runtime.work import Notice, Request, Setup
@@ -18,11 +19,14 @@ from milbench.runtime.work import Notice, Request, Setup
 SECONDS_BETWEEN_LOOKS = 1.0
 SECONDS_TO_ANSWER = 180
 SECONDS_FOR_STRAGGLERS = 90
+SECONDS_FOR_GPUS = 90
 HEAD = "node:__internal_head__"
 
 ray.cloudpickle.register_pickle_by_value(probe)
 _PROBLEMS: Any = ray.remote(num_cpus=0, max_retries=0)(probe.problems)
 _LAUNCHER: Any = ray.remote(num_cpus=0, resources={HEAD: 0.001})(probe.launcher_file)
+# In a process that then ends, and so leaves nothing on the card.
+_TRY_GPU: Any = ray.remote(num_cpus=0, num_gpus=0.01, max_calls=1, max_retries=0)(lambda: try_gpu())
 
 
 class Fleet:
@@ -46,6 +50,10 @@ class Fleet:
         if problems := self._problems() or [*filter(None, [self._unmet()])]:
             raise Refusal(*problems)
         self.device = sizing.choose_device(setup.resources, self._shapes())
+        self.announcement = ""
+        if setup.resources.device == "auto":
+            gpu = self._try_gpus()
+            self.device, self.announcement = "cuda" if gpu.usable else "cpu", announcement(gpu)
 
     def settle(self) -> None:
         """Wait until every live node has passed."""
@@ -69,6 +77,35 @@ class Fleet:
         plain = {node: shape.cores for node, shape in self.admitted.items() if not shape.gpus}
         offered = sum(plain.values()) // min(up.workers, len(request.jobs))
         return Helpers(sorted(plain), offered) if offered > up.cores else None
+
+    def _try_gpus(self) -> Gpu:
+        """Those that are busy, or yet to be started, are taken at Ray's word."""
+        if self.device == "cpu":
+            return Gpu(False, "Ray finds no GPU")
+        tests = {
+            _TRY_GPU.options(scheduling_strategy=_on(node)).remote(): node
+            for node, shape in self.admitted.items()
+            if shape.gpus
+        }
+        done, waiting = (
+            ray.wait(list(tests), num_returns=len(tests), timeout=SECONDS_FOR_GPUS)
+            if tests
+            else ([], [])
+        )
+        for test in waiting:
+            ray.cancel(test, force=True)
+        found = {tests[test]: _gpu_from(test) for test in done}
+        usable = sorted({gpu.remark for gpu in found.values() if gpu.usable})
+        failed = {node: gpu for node, gpu in found.items() if not gpu.usable}
+        if failed and usable:  # Ray would send work to both
+            raise Refusal(
+                *(
+                    f"node {node[:8]}: its GPU cannot be used ({gpu.remark}), and others can. "
+                    "Start Ray there with --num-gpus=0."
+                    for node, gpu in failed.items()
+                )
+            )
+        return next(iter(failed.values()), Gpu(True, ", ".join(usable) or "none is free to test"))
 
     def _shapes(self) -> list[Shape]:
         return [*self.admitted.values(), *self._launchable]
@@ -147,7 +184,7 @@ class Fleet:
         return None
 
     def _ask(self, node: str) -> Any:
-        there = _PROBLEMS.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, False))
+        there = _PROBLEMS.options(scheduling_strategy=_on(node))
         return there.remote(self._version, self._setup.token, self._setup.inputs)
 
     def _problems(self) -> list[str]:
@@ -156,3 +193,14 @@ class Fleet:
     def _halt_on_faults(self) -> None:
         if self._faults:
             raise Halt(f"a node that joined is unfit for work: {' '.join(self._problems())}")
+
+
+def _on(node: str) -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(node, soft=False)
+
+
+def _gpu_from(test: Any) -> Gpu:
+    try:
+        return ray.get(test)
+    except RayError:
+        return Gpu(False, "the test of the GPU crashed")

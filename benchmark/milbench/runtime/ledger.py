@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from milbench.storage import content_key
+from milbench.storage.ownership import OWNER_TAG
 
-OWNER_TAG, ENTRY_TAG, PARENT_TAG = "milbench.output", "milbench.entry", "mlflow.parentRunId"
+ENTRY_TAG, PARENT_TAG = "milbench.entry", "mlflow.parentRunId"
 LONGEST_NAME = 250
 
 

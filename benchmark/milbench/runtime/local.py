@@ -1,11 +1,12 @@
 """Runs jobs one after another in this process, for work too small to be worth starting Ray."""
 
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from milbench.errors import Refusal
 from milbench.runtime.allotment import allotted_cores
+from milbench.runtime.cuda import announcement, try_gpu
 from milbench.runtime.jobs import Server
 from milbench.runtime.work import Failure, Kind, MakeWorker, Runner, Seat
 
@@ -13,19 +14,26 @@ from milbench.runtime.work import Failure, Kind, MakeWorker, Runner, Seat
 class Local(Runner):
     """`device` is auto, cpu or cuda. The tracebacks of jobs that fail are added to `log`."""
 
-    def __init__(self, device: str = "auto", log: Path | None = None) -> None:
-        self._device, self._log = device, log
+    def __init__(
+        self,
+        device: str = "auto",
+        log: Path | None = None,
+        announce: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self._device, self._log, self._announce = device, log, announce
 
     def device(self) -> str:
         if self._device == "cpu":
             return "cpu"
-        import torch
-
-        if torch.cuda.is_available():
-            return "cuda"
-        if self._device == "cuda":
-            raise Refusal("resources.device is cuda, but this machine has no GPU. Set it to auto.")
-        return "cpu"
+        gpu = try_gpu()
+        if self._device == "auto":
+            self._announce(announcement(gpu))
+        elif not gpu.usable:
+            raise Refusal(
+                f"the device is cuda, but there is no GPU to use ({gpu.remark}). Set it to auto."
+            )
+        self._device = "cuda" if gpu.usable else "cpu"
+        return self._device
 
     def map[Job, Result](
         self,

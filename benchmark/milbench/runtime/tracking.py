@@ -78,7 +78,7 @@ def copy_to_mlflow(destination: Destination, parents: Sequence[Tracked], report:
             runs = [*parents, Report(REPORT, {}, {}, time.time(), 0)]
             holder = reconcile(ledger, destination.owner, runs)[-1]
         for other in () if uri else client.search_experiments():
-            if other.experiment_id != experiment:  # of an earlier name of the study
+            if other.experiment_id != experiment:  # the study has changed its experiment
                 with embedded.sql_ledger(copy, other.experiment_id) as earlier:
                     reconcile(earlier, destination.owner, [])
         _artifacts(client.get_run(holder), client.tracking_uri).log_artifacts(str(report))

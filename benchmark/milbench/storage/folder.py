@@ -1,6 +1,7 @@
 """Where things lie in an output folder."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,8 +61,17 @@ class OutputFolder:
 
     @property
     def earlier(self) -> Path:
-        """Where `predict` sets other answers aside."""
+        """Where another study's results, or other predictions, are set aside."""
         return self.root / "earlier"
+
+    def set_aside(self, names: Iterable[str], paths: Iterable[Path]) -> Path:
+        """Move these files, in order, into a new folder with the first free one of these names."""
+        aside = next(self.earlier / name for name in names if not (self.earlier / name).exists())
+        aside.mkdir(parents=True)
+        for path in filter(Path.exists, paths):
+            (moved := aside / path.relative_to(self.root)).parent.mkdir(exist_ok=True)
+            path.rename(moved)
+        return aside
 
     @property
     def own_names(self) -> set[str]:
@@ -73,6 +83,20 @@ class OutputFolder:
     def published(self) -> Path:
         """Says which state of the study the tables show."""
         return self.store / "published"
+
+    @property
+    def tracked(self) -> Path:
+        """Says which state of the study the database shows."""
+        return self.store / "tracked"
+
+    @property
+    def first_study(self) -> Path:
+        """Holds the name of the study that had the folder first, once another has come."""
+        return self.store / "first-study"
+
+    @property
+    def preview(self) -> Path:
+        return self.root / "preview.html"
 
     @property
     def optuna_journal(self) -> Path:

@@ -14,6 +14,7 @@ from milbench.cohort.splits import FromFile
 from milbench.components import Component
 from milbench.errors import Problems, Refusal, describe, some, suggest
 from milbench.search_space import Space
+from milbench.storage.ownership import refuse_foreign, stored_manifest
 from milbench.study.prepared import Prepared
 from milbench.study.schema import Study, Trained
 from milbench.training.classification import BY_PATIENT, OTHER, metric_names
@@ -30,10 +31,11 @@ def check_writable(root: Path) -> None:
 def check_output(study: Study) -> None:
     output, root = study.output, study.output.root
     check_writable(root)
-    # The output's tables have ordinary names, such as slides.csv, that a user's own could share.
-    taken = [path.name for path in (*output.tables, output.manifest) if path.exists()]
-    if taken and not output.is_ours:
-        raise Refusal(f"{root} holds {some(taken)}, which would be overwritten. Choose another.")
+    journal = [output.optuna_journal] if study.search.has_ranges else []
+    database = [] if study.mlflow.uri else [output.database]
+    refuse_foreign(output, *output.tables, output.manifest, *journal, *database)
+    if stored_manifest(output).get("exported"):
+        raise Refusal(f"{root} is an exported model, which would be overwritten. Choose another.")
     datasets = [each for each in study.datasets.values() if isinstance(each, Dataset)]
     inputs = [table for each in datasets for table in each.tables]
     inputs += [each.path for each in study.schemes.values() if isinstance(each, FromFile)]

@@ -12,6 +12,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from milbench.errors import Problems, Refusal, describe, suggest
 from milbench.options import Declared, Option, declared_options
+from milbench.storage import refuse_url
 
 
 class Reader:
@@ -87,6 +88,7 @@ class Reader:
 
     def _path(self, given: Path) -> Path:
         """Whether it has to exist is for its user to say."""
+        refuse_url(given)
         path = self.folder / os.path.expanduser(given)  # Path's own raises on a name like `~old`
         try:
             with suppress(FileNotFoundError, NotADirectoryError):

@@ -1,13 +1,14 @@
-"""The bags of one part of a split, and their standardisation."""
+"""The bags of one part of a split."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from milbench.augment import Draws, Sample
+from milbench.training.scaling import Sums
 
 
 class Slide(NamedTuple):
@@ -52,6 +53,8 @@ class Part:
     """The same slides without stain normalisation, if an augmentation wants them."""
     others: Sequence[Slide] = ()
     """Slides of no class, from another dataset, if the model is to learn Other from them."""
+    positive: int = 1
+    """Of two classes, the one that is looked for."""
 
 
 class CappedBags:
@@ -65,7 +68,7 @@ class CappedBags:
         self._as_stored: dict[int, Sample] = {}
 
     def spread(self) -> Tensor:
-        return _moments(self._part.slides)[1].sqrt().float().to(self.targets.device)
+        return sums_of(self._part.slides).moments()[1].sqrt().float().to(self.targets.device)
 
     def __len__(self) -> int:
         return len(self._targets)
@@ -98,33 +101,8 @@ def on_device(sample: Sample, device: torch.device) -> Sample:
     return sample._replace(features=sample.features.to(device).float(), coords=coords)
 
 
-class Scaler(nn.Module):
-    """Gives each feature mean 0 and variance 1 over the tiles of the training slides."""
-
-    scale: Tensor
-    shift: Tensor
-
-    def __init__(self, scale: Tensor, shift: Tensor) -> None:
-        super().__init__()
-        self.register_buffer("scale", scale)
-        self.register_buffer("shift", shift)
-
-    @staticmethod
-    def fit(slides: Sequence[Slide]) -> "Scaler":
-        mean, variance = _moments(slides)
-        scale = torch.where(variance > 0, variance.rsqrt(), 1.0)
-        return Scaler(scale.float(), (-mean * scale).float())
-
-    def forward(self, features: Tensor) -> Tensor:
-        return torch.addcmul(self.shift, features, self.scale)
-
-
-def _moments(slides: Sequence[Slide]) -> tuple[Tensor, Tensor]:
-    tiles = sum(slide.features.shape[0] for slide in slides)
-    mean, mean_square = torch.stack([_sums(slide) for slide in slides]).sum(0) / tiles
-    variance = mean_square - mean.square()
-    # What is left of a constant feature's variance is rounding, which must not be blown up.
-    return mean, torch.where(variance > 1e-10 * mean_square, variance, 0.0)
+def sums_of(slides: Sequence[Slide]) -> Sums:
+    return Sums(torch.stack(list(map(_sums, slides))), [len(each.features) for each in slides])
 
 
 def _sums(slide: Slide) -> Tensor:

@@ -27,13 +27,19 @@ class Opinion(NamedTuple):
 
 
 def assemble(
-    build: Callable[[int, int], Model], width: int, classes: int, settings: Training
+    build: Callable[[int, int], Model],
+    width: int,
+    classes: int,
+    settings: Training,
+    positive: int = 1,
 ) -> Model:
     """A run's untrained model. Other, if it is trained, comes after the `classes`."""
     has_other = settings.other_from is not None
     members = [build(width, classes + has_other) for _ in range(settings.members)]
     for member in members:
         member.sigmoid_head, member.has_other = settings.head == "sigmoid", has_other
+        if member.uses_positive:
+            member.positive = positive
     if len(members) == 1:
         return members[0]
     stacks = members[0].stackable and type(members[0]).fit is Model.fit

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from milbench.augment import Sample
 from milbench.models import Model
 from milbench.training.batches import Example, collate
-from milbench.training.data import Scaler, Slide, on_device
+from milbench.training.data import Slide, on_device
 from milbench.training.ensemble import Opinion, opinion
+from milbench.training.scaling import Scaler
 from milbench.training.tumour import Selector
 
 
@@ -44,7 +45,10 @@ class Predictor:
         model: Model, width: int, weights: dict[str, Tensor], device: str = "cpu"
     ) -> "Predictor":
         """The inverse of `weights`."""
-        scaler = Scaler(*torch.empty(2, width).clone()) if "scaler.scale" in weights else None
+        scaling = {
+            k.removeprefix("scaler."): x for k, x in weights.items() if k.startswith("scaler.")
+        }
+        scaler = Scaler(**scaling) if scaling else None
         selector = Selector(width) if "selector.top" in weights else None
         predictor = Predictor(model, scaler, selector, device)
         predictor._parts.load_state_dict(weights)

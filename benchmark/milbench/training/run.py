@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ from milbench.errors import Refusal, some
 from milbench.models import Model
 from milbench.training import tumour
 from milbench.training.batches import Example
-from milbench.training.data import CappedBags, Part, Scaler
+from milbench.training.data import CappedBags, Part, sums_of
 from milbench.training.ensemble import assemble
 from milbench.training.predictor import Predictor
+from milbench.training.scaling import Scaler
 from milbench.training.settings import Training
 
 PROGRESS = ("active", "failure", "history", "kept_epoch", "kept_scores", "_kept_weights")
@@ -42,8 +44,8 @@ class Run(Predictor):
         self.torch_seed = int(weights.rng.integers(2**62))
         torch.manual_seed(self.torch_seed)
         width = train.slides[0].features.shape[1]
-        model = assemble(build_model, width, train.targets.shape[1], settings)
-        scaler = Scaler.fit(train.slides) if settings.standardize else None
+        model = assemble(build_model, width, train.targets.shape[1], settings, train.positive)
+        scaler = Scaler.fit(sums_of(train.slides)) if settings.standardize else None
         selector = None
         if settings.selects_tiles:
             selector = tumour.Selector(width, settings.select_top, settings.select_above)
@@ -137,7 +139,8 @@ class Run(Predictor):
             part = tumour.with_other(part, tumour.bags_without_tumour(part, draws.rng))
         elif self.settings.other_from:
             part = tumour.with_other(part, part.others)
-        return Part(self._selected(part.slides), part.targets, self._selected(part.unnormalised))
+        slides, unnormalised = self._selected(part.slides), self._selected(part.unnormalised)
+        return replace(part, slides=slides, unnormalised=unnormalised)
 
     def _drawn(self, slides: list[int]) -> np.ndarray:
         """An epoch's places in a list of bags, which were made from these slides."""

@@ -1,7 +1,6 @@
 """The table that a prediction gives, and what users are told of it."""
 
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -61,10 +60,7 @@ def store_answers(folder: OutputFolder, table: pl.DataFrame, terminal: Terminal)
     with atomic(path := folder.answers) as temporary:
         write_csv(table, temporary)
         if path.exists() and path.read_bytes() != temporary.read_bytes():
-            places = (folder.earlier / str(number) for number in count(1))
-            (aside := next(place for place in places if not place.exists())).mkdir(parents=True)
-            for found in filter(Path.exists, (folder.heatmaps, path)):
-                found.rename(aside / found.name)
+            aside = folder.set_aside(map(str, count(1)), (folder.heatmaps, path))
             terminal.say(f"The earlier predictions are now in {aside}")
 
 

@@ -14,17 +14,18 @@ from milbench.pipeline.outcome import Outcome
 from milbench.pipeline.records import WEIGHTS, read_map, write_map, write_record
 from milbench.pipeline.terminal import Terminal
 from milbench.selection import Selection
-from milbench.storage import OutputFolder, intact, sealed, write_text
+from milbench.storage import OutputFolder, intact, refuse_url, sealed, write_text
 
 MLMODEL = """\
 flavors:
   python_function:
-    loader_module: milbench.pipeline.applying.mlflow_model
+    loader_module: milbench
     data: store
 """
 
 
 def export(folder: Path, into: Path, selection: Selection, terminal: Terminal) -> Outcome:
+    refuse_url(into)
     trained = choose(folder, selection, terminal)
     if into.is_file() or any(into.glob("*")):
         raise Refusal(f"{into} holds other files. Give a new or empty folder.")
@@ -72,6 +73,7 @@ def _write(trained: Trained, copy: OutputFolder) -> None:
     manifest = replace(
         trained.manifest,
         exported=True,
+        device="auto",
         tracking_server=None,
         datasets={configuration.names["dataset"]: replace(dataset, slides={}, splits={}, types={})},
         slides=[],

@@ -21,7 +21,7 @@ from milbench.reporting.overlay import percentiles
 from milbench.selection import Selection
 from milbench.slides.reader import Slide
 from milbench.slides.tiling import Tiles
-from milbench.storage import OutputFolder, file_digest, safe_name
+from milbench.storage import OutputFolder, file_digest, refuse_url, safe_name
 from milbench.training.classification import OTHER, Scored
 
 NO_PLACES = "its features have no level-0 coordinates, so there is nowhere to draw them."
@@ -38,6 +38,7 @@ def heatmap(
     trust_code: bool,
     terminal: Terminal,
 ) -> Outcome:
+    refuse_url(into or folder)
     if not 0 <= top <= drawing.MOST_TOP_TILES:
         raise Refusal(f"top must be from 0 to {drawing.MOST_TOP_TILES}.")
     listed = read_manifest(OutputFolder(folder.resolve())).datasets.values()

@@ -30,11 +30,11 @@ from milbench.pipeline.outcome import Outcome
 from milbench.pipeline.publishing import show_failures
 from milbench.pipeline.session import at_work
 from milbench.pipeline.terminal import Terminal
-from milbench.resources import Resources
+from milbench.resources import Device, Resources
 from milbench.runtime.local import Local
 from milbench.selection import Selection
 from milbench.slides.reader import PLAUSIBLE_MPP
-from milbench.storage import Digests, OutputFolder
+from milbench.storage import Digests, OutputFolder, refuse_foreign, refuse_url
 from milbench.study.checks import check_writable
 from milbench.study.feature_sets import FeatureSet
 from milbench.study.inventory import Inventory
@@ -54,8 +54,14 @@ class Request:
     trust_code: bool = False
     address: str | None = None
     workers: int | None = None
+    device: Device | None = None
 
     def __post_init__(self) -> None:
+        refuse_url(self.into or Path())
+        if self.device not in (None, *get_args(Device)):
+            raise Refusal(
+                f"unknown device '{self.device}'. {suggest(self.device, get_args(Device))}"
+            )
         rules = get_args(declared_options(Decision)["other"].type)
         if self.other not in (None, *rules):
             raise Refusal(f"unknown rule '{self.other}'. {suggest(self.other, rules)}")
@@ -75,11 +81,15 @@ def predict(
     rule = judges[0].decision.other
     has_encoder = trained.configuration.encoder is not None
     inputs = find_inputs(given, has_encoder, request.table, trained.dataset.columns)
-    scorer = Scorer(trained, request.trust_code, Local().device())
+    resources = Resources(device=request.device or trained.manifest.device)
+    # A cluster's GPUs embed, but the bags are scored here, where there may be none.
+    elsewhere = request.address and resources.device == "cuda"
+    here = Local("auto" if elsewhere else resources.device, announce=terminal.say)
+    scorer = Scorer(trained, request.trust_code, here.device())
     members = sum(judge.size for judge in judges)
     ensemble = f", {count(members, 'member')}" if members > len(judges) or request.best else ""
     terminal.say(f"{title(trained.configuration)}: {count(len(judges), 'run')}{ensemble}")
-    with _extractor(trained, inputs, request, terminal) as extractor:
+    with _extractor(trained, inputs, request, resources, terminal) as extractor:
         steps = Preprocessing(trained, inputs, request.mpp, request.regions, request.trust_code)
         sets = steps.feature_sets(extractor)
         extractor.runner.close()
@@ -120,23 +130,22 @@ def _judges(trained: Trained, request: Request) -> tuple[list[Judge], Trained]:
 
 @contextmanager
 def _extractor(
-    trained: Trained, inputs: Inputs, request: Request, terminal: Terminal
+    trained: Trained, inputs: Inputs, request: Request, resources: Resources, terminal: Terminal
 ) -> Iterator[Extractor]:
     """The features are kept in `into`, so that the same command resumes."""
     with ExitStack() as stack:
         folder = request.into or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         check_writable((work := OutputFolder(folder.resolve())).root)
-        if work.answers.exists() and not work.is_ours:
-            raise Refusal(f"{work.root} holds other files. Choose another folder with --into.")
+        refuse_foreign(work, work.answers, work.heatmaps)
         stack.enter_context(torch_settings_kept())
         needed = [*inputs.paths.values(), trained.output.manifest]
-        resources, address = Resources(), request.address
+        address = request.address
         cluster = stack.enter_context(
             at_work(work, needed, resources, address, request.workers, terminal)
         )
         few = len(inputs.paths) <= MOST_SLIDES_WITHOUT_RAY and not address
         inventory = Inventory(work, Digests(work, work.root))
-        runner = Local(log=work.log) if few else cluster
+        runner = Local(resources.device, work.log) if few else cluster
         yield Extractor(inventory, trained.output, resources, runner, terminal)
 
 

@@ -1,19 +1,17 @@
 """Takes new slides or features through the very steps that the training slides took."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 from pydantic import TypeAdapter
 
 from milbench.cohort.labels import fold_label
 from milbench.errors import Refusal, some
-from milbench.features import layout, store
-from milbench.pipeline import cards
+from milbench.pipeline import cards, foreign_features
 from milbench.pipeline.applying.choice import Trained
 from milbench.pipeline.applying.inputs import Inputs
 from milbench.pipeline.extraction import Extractor
+from milbench.pipeline.foreign_features import Faults
 from milbench.pipeline.records import read_map
 from milbench.slides.stain import STAINS
 from milbench.study import types
@@ -61,10 +59,10 @@ class Preprocessing:
             fitted = replace(base, encoder_key=own.encoder_key, reference=own.reference)
             found[split] = next(twins, fitted)
         if not slides:
-            _refuse_foreign(self._by_notes(sources))
+            foreign_features.refuse(self._by_notes(sources))
         extractor.prepare(distinct := list(dict.fromkeys(found.values())))
         if not slides:
-            _refuse_foreign(self._by_values(sources, extractor))
+            foreign_features.refuse(self._by_values(sources, extractor))
         extractor.embed(distinct)
         return found
 
@@ -133,7 +131,7 @@ class Preprocessing:
         seen = types.thumbnails(blank, encoder, digests)
         return given | {slide: classifier(features) for slide, features in seen.items() if features}
 
-    def _by_notes(self, sources: dict[str, Source]) -> Iterator[tuple[str, str]]:
+    def _by_notes(self, sources: dict[str, Source]) -> Faults:
         configuration, width = self.trained.configuration, self.trained.runs[0][1].width
         expected = [configuration.fitted[run.split] for run, _ in self.trained.runs]
         for name, shape in ((name, s.shape) for name, s in sources.items() if s.shape):
@@ -144,34 +142,15 @@ class Preprocessing:
                 yield name, f"they are from {shape.encoder}, and the model takes {stated}"
             elif configuration.encoder and not shape.made_by:
                 yield name, "milbench did not embed them, so nothing says how they were made"
-            elif shape.made_by and any(
-                e.made_by and shape.made_by not in e.made_by for e in expected
-            ):
-                yield name, "their encoder, stain reference or tile scale is not the model's"
+            else:
+                for fitted in expected:
+                    yield from foreign_features.by_recipe({name: sources[name]}, fitted.made_by)
 
-    def _by_values(
-        self, sources: dict[str, Source], extractor: Extractor
-    ) -> Iterator[tuple[str, str]]:
-        """Most tools' files do not say which encoder made them."""
+    def _by_values(self, sources: dict[str, Source], extractor: Extractor) -> Faults:
         names = self.trained.configuration.names.items()
         entry = next((m for m in self.trained.manifest.maps if m.names.items() <= names), None)
-        known = entry and read_map(self.trained.output.root / entry.file)
-        for name, source in sources.items():
-            if known and source.status == "ok" and source.shape and not source.shape.made_by:
-                mean = store.mean_tile(extractor.inventory.output.features(source.key))
-                if layout.likeness(mean, np.array(known.centre)) < known.least_likeness:
-                    yield name, "their means are unrelated to those of the training features"
-
-
-def _refuse_foreign(faults: Iterator[tuple[str, str]]) -> None:
-    by_reason: dict[str, list[str]] = {}
-    for name, reason in faults:
-        by_reason.setdefault(reason, []).append(name)
-    if by_reason:
-        raise Refusal(
-            *(
-                f"the features of {some(names, 5)} are not like the model's: {reason}. Make them "
-                "as in training."
-                for reason, names in by_reason.items()
+        if known := entry and read_map(self.trained.output.root / entry.file):
+            output = extractor.inventory.output
+            yield from foreign_features.by_values(
+                sources, output, known.centre, known.least_likeness
             )
-        )

@@ -93,7 +93,8 @@ class Bench:
             for name, key in data.tumour.items()
             if name in labels
         }
-        return Part([drawn.get(name, slides[name]) for name in labels], torch.from_numpy(targets))
+        own = [drawn.get(name, slides[name]) for name in labels]
+        return Part(own, torch.from_numpy(targets), positive=0 if data.positive == 0 else 1)
 
     def _map_maker(self, spec: GanSpec, train: Part) -> MapMaker:
         folder = self.output.gan(spec.key)
@@ -110,5 +111,5 @@ def load_predictor(
     if not intact(folder / WEIGHTS):
         raise Refusal(f"{folder / WEIGHTS} is missing or damaged. Run the study again.")
     with torch.random.fork_rng(devices=[]):
-        built = assemble(model.build, record.width, len(record.classes), training)
+        built = assemble(model.build, record.width, len(record.classes), training, record.positive)
     return Predictor.from_weights(built, record.width, load_file(folder / WEIGHTS), device)

@@ -42,9 +42,6 @@ class Searcher:
         for trial in islice(trials, max(0, spec.budget - len(record.trials))):
             record.trials.append(trial)
             write_search(path, record)
-        used = record.trials[: spec.budget]
-        record.importance[spec.budget] = search.importance(spec.space, used, spec.minimise)
-        write_search(path, record)
 
     def _try_out(
         self, spec: SearchSpec, params: dict[str, Any], should_prune: search.ShouldPrune
@@ -58,7 +55,7 @@ class Searcher:
             nonlocal pruned
             members = run.kept_scores[: len(labels), :, : len(data.classes)].double()
             probabilities = Prediction(members.clamp_min(1e-300), []).probabilities.numpy()
-            score = Scored(labels, probabilities, data.classes, spec.positive).metric(
+            score = Scored(labels, probabilities, data.classes, data.positive).metric(
                 spec.objective
             )[0]
             if not math.isfinite(score):

@@ -64,6 +64,7 @@ class Trainer:
                 classes=spec.data.classes,
                 width=run.train.slides[0].features.shape[1],
                 members=run.settings.members,
+                positive=run.train.positive,
                 validation=list(
                     zip(spec.data.val.values(), run.kept_scores.tolist(), strict=False)
                 ),
