@@ -9,7 +9,7 @@ import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
-from unittest.mock import patch
+from unittest.mock import DEFAULT, patch
 
 import numpy as np
 import polars as pl
@@ -85,6 +85,11 @@ def write_study(folder, file="study.yaml", **keys):
 def in_process():
     """Studies in this block run their jobs here, without the wait for Ray."""
     return patch("milbench.pipeline.session.Cluster", lambda *_: Local("cpu"))
+
+
+def unpublished():
+    """Studies in this block write no tables or report, and leave MLflow alone."""
+    return patch.multiple("milbench.pipeline.publishing", write_outputs=DEFAULT, _track=DEFAULT)
 
 
 def read_csv(path):

@@ -73,7 +73,7 @@ def test_commands_settings_and_links_exist(page):
     for line in "".join(blocks(page, "sh")).splitlines():
         if line.startswith("milbench "):
             _, verb, *arguments = shlex.split(line, comments=True)
-            assert commands[verb].make_context(verb, arguments).params is not None
+            commands[verb].make_context(verb, arguments)  # raises on an unknown option
     for block in blocks(page, "yaml"):
         jsonschema.validate(YAML(typ="safe").load(block), study_schema() | {"required": []})
     path = REPOSITORY / page

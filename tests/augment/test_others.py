@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from hypothesis import given
@@ -6,6 +8,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from helpers import grid_coords
 from milbench.augment import Augmentation, Draws, neighbours
+from milbench.augment.base import Unchanged
 from milbench.augment.chain import Chain
 from milbench.augment.mixup import InterMixUp, IntraMixUp
 from milbench.augment.noise import Noise
@@ -126,11 +129,23 @@ def test_remix_mixes_centroids_with_a_classmates_nearest():
 
 
 def test_a_chain_applies_its_steps_in_turn():
-    steps = [
-        Component("milbench.augment.sampling:RandomSampling"),
-        Component("milbench.augment.noise:Noise"),
-    ]
+    steps = [Component.of(RandomSampling), Component.of(Noise)]
     bag = torch.arange(40.0)[:, None]
     (result,) = outputs(Chain(steps=[*steps, steps[0]]), [bag], [0])
     assert len(result.features) == 10
     assert (result.features != result.features.round()).all()
+
+
+def test_a_chain_follows_the_epochs_of_its_steps():
+    def times(factor):
+        return lambda sample, _: sample._replace(features=factor * sample.features)
+
+    class Uneven(Augmentation):
+        def epoch(self, bags, draws):
+            return [(0, times(2)), (0, times(3)), (2, times(5))]
+
+    chain = Chain(steps=[SimpleNamespace(build=Uneven), Component.of(Unchanged)] * 2)
+    bags = CappedBags(Part([Slide("", torch.ones(1, 1))] * 3, torch.eye(3)), None, Draws(0))
+    epoch = chain.epoch(bags, draws := Draws(0))
+    found = [(index, change(bags[index], draws).features.item()) for index, change in epoch]
+    assert found == [(0, 4), (0, 6), (0, 6), (0, 9), (2, 25)]

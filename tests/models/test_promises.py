@@ -16,7 +16,7 @@ from milbench.augment.gan import Gan
 from milbench.augment.generated import Generated
 from milbench.augment.mixup import InterMixUp, IntraMixUp
 from milbench.components import built_in
-from milbench.models import Bag, Model
+from milbench.models import Bag, BagByBag, Model, Output
 from milbench.training.batches import Example, collate
 from milbench.training.loop import train
 
@@ -27,6 +27,7 @@ VARIANTS = [(name, {}) for name in MODELS] + [
     ("dsmil", {"query": "linear", "value": "linear"}),
     ("chowder", {"hidden": 0, "dropout": 0.2, "extremes": 3}),
     ("max", {"pool": "instance"}),
+    ("dtfd", {"distil": "maxs"}),
     ("clam_mb", {"subtyping": True, "instance_loss": "svm", "size": "big"}),
 ]
 
@@ -96,13 +97,25 @@ def test_order_matters_only_to_models_that_say_so(build):
     assert unchanged == ("order" not in model.needs)
 
 
-def test_learns_a_planted_signal(build):
+@pytest.mark.parametrize("positive", [1, 0], ids=["normal, tumour", "cancer, normal"])
+def test_learns_a_planted_signal_whatever_the_classes_are_called(build, positive):
     weights = sum(weight.numel() for weight in build(12, 2).parameters())
     epochs, lr = (8, 0.01) if weights < 30_000 else (4, 1e-3) if weights < 500_000 else (2, 2e-4)
-    run = new_run(build, planted_part(40), epochs=epochs, lr=lr)
-    train([run])
-    test = planted_part(40, seed=1)
-    assert roc_auc_score(test.targets[:, 1], run.predict(test.slides).probabilities[:, 1]) > 0.9
+    part, test = planted_part(40), planted_part(40, seed=1)
+    part = replace(part, targets=part.targets[:, [1 - positive, positive]], positive=positive)
+    train([run := new_run(build, part, epochs=epochs, lr=lr)])
+    found = run.predict(test.slides).probabilities[:, positive]
+    assert roc_auc_score(test.targets[:, 1], found) > 0.9
+
+
+def test_a_batch_keeps_each_bags_noise():
+    class Noisy(BagByBag):
+        def unpadded(self, bag):
+            return Output(bag.noise.sum(1), bag.noise[..., 0])
+
+    examples = [example(tiles)._replace(noise=torch.rand(tiles, 2)) for tiles in (3, 7)]
+    expected = torch.stack([each.noise.sum(0) for each in examples])
+    torch.testing.assert_close(Noisy()(collate(examples)[0]).logits, expected)
 
 
 AUGMENTATIONS = [

@@ -87,6 +87,15 @@ def test_run_keeps_finished_searches_in_the_tables(searched, monkeypatch):
     assert "touchy (tuned)" in milbench.run(searched / "study.yaml", quiet=True)["model"]
 
 
+def test_a_lower_budget_keeps_the_tuned_rows(searched, tmp_path, without_ray):
+    folder = shutil.copytree(searched, tmp_path / "again")
+    study = write_study(folder, **STUDY | {"search": STUDY["search"] | {"trials": 12}})
+    tuned = milbench.run(study, quiet=True).filter(model="touchy (tuned)")
+    trials = load_results([searched / "out"]).trials.filter(pl.col("trial") <= 12, state="complete")
+    best = trials.sort("score").unique("split", keep="first").sort("split")["params"]
+    assert list(map(json.loads, tuned["chosen"])) == list(map(json.loads, best))
+
+
 def test_without_pruning_every_trial_ends_and_a_tuned_model_predicts(
     searched, tmp_path, without_ray
 ):

@@ -42,7 +42,8 @@ def refused(call, path, *arguments, **options):
 
 def test_a_journal_that_is_not_ours_stays(trained, without_ray):
     folder, _ = trained
-    assert (journal := folder / "out/optuna.log").read_text() == "mine"
+    journal = folder / "out/optuna.log"
+    assert journal.read_text() == "mine"
     refused(milbench.search, journal, write_study(folder, "searched.yaml", **SEARCH))
 
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+import torch
 
 import milbench
 from helpers import REPOSITORY
@@ -48,10 +49,9 @@ class Rig:
         finally:
             self.order(name, None)
 
-    def join(self, folder, inputs=(), tell=print, **resources):
-        return Cluster(
-            self.address, None, folder / "log", Resources(**resources), None, inputs, tell
-        )
+    def join(self, folder, inputs=(), tell=print, announce=print, **resources):
+        settings = Resources(**resources), None, inputs, tell, announce
+        return Cluster(self.address, None, folder / "log", *settings)
 
 
 @pytest.fixture(scope="module")
@@ -130,6 +130,15 @@ def test_gpu_nodes_are_awaited_and_borrow_the_cores_of_others(rig, tmp_path, req
     rig.order("spot", None)
     with rig.join(tmp_path, wait_for_nodes=0) as cluster, pytest.raises(Halt, match="no node for"):
         results(cluster, "trials", [(dummies.where,)], 2)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this needs no GPU to be there")
+def test_a_gpu_that_only_ray_sees_is_not_chosen(rig, tmp_path):
+    said = []
+    with rig.node(num_cpus=1, num_gpus=1), rig.join(tmp_path, announce=said.append) as cluster:
+        (seat,) = results(cluster, "actors", [(dummies.where,)], 1)
+    assert seat[1] == "cpu"
+    assert [line.partition(":")[0] for line in said] == ["Using the CPU"]
 
 
 def test_what_no_node_can_give_is_refused(rig, tmp_path):
