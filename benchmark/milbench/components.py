@@ -51,12 +51,16 @@ class Component[T]:
         return self.reference if self.source_digest else vars(self.type).get("name", self.reference)
 
     @property
+    def keyed_options(self) -> dict[str, Any]:
+        if not _is_ours(self.type.__init__):  # a new option changes the source, and so the key
+            return self.options
+        return keyed_options(next(filter(_is_ours, self.type.__mro__)), self.options)
+
+    @property
     def identity(self) -> list[object]:
         """A built-in goes by its name, so that its file may move."""
-        options = self.options
-        if _is_ours(self.type.__init__):  # else the source says what the options are
-            options = keyed_options(next(filter(_is_ours, self.type.__mro__)), options)
-        return [first_release.LABELS.get(self.name, self.name), options, self.source_digest]
+        label = first_release.LABELS.get(self.name, self.name)
+        return [label, self.keyed_options, self.source_digest]
 
     def __repr__(self) -> str:
         return f"{self.reference.partition(':')[2]}({self.options or ''})"

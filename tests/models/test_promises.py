@@ -27,7 +27,6 @@ VARIANTS = [(name, {}) for name in MODELS] + [
     ("dsmil", {"query": "linear", "value": "linear"}),
     ("chowder", {"hidden": 0, "dropout": 0.2, "extremes": 3}),
     ("max", {"pool": "instance"}),
-    ("dtfd", {"distil": "maxs"}),
     ("clam_mb", {"subtyping": True, "instance_loss": "svm", "size": "big"}),
 ]
 
@@ -98,6 +97,7 @@ def test_order_matters_only_to_models_that_say_so(build):
 
 
 @pytest.mark.parametrize("positive", [1, 0], ids=["normal, tumour", "cancer, normal"])
+@pytest.mark.parametrize("build", [*VARIANTS, ("dtfd", {"distil": "maxs"})], ids=str, indirect=True)
 def test_learns_a_planted_signal_whatever_the_classes_are_called(build, positive):
     weights = sum(weight.numel() for weight in build(12, 2).parameters())
     epochs, lr = (8, 0.01) if weights < 30_000 else (4, 1e-3) if weights < 500_000 else (2, 2e-4)

@@ -43,6 +43,10 @@ class Model(nn.Module):
     """Of "coordinates", "grid" (coordinates that lie on one) and "order"."""
     stackable: ClassVar[bool] = False
     """Whether `forward` and `loss` run under `torch.vmap`, with no buffers and no own draws."""
+    replayable: ClassVar[bool] = False
+    """Whether a step on one padded bag can be a CUDA graph in bfloat16. It is not inherited."""
+    fewest_padded_tiles = 1
+    """A replayed bag has at least this many."""
     noise_per_tile: int = 0
     """How many random numbers per tile the model wants in `Bag.noise`."""
     uses_positive = False
@@ -60,6 +64,10 @@ class Model(nn.Module):
     def notes(self, slide: int, uniform: Uniform) -> Tensor | None:
         """Whatever a training step needs for a whole bag, which is made from that slide."""
         return None
+
+    def in_class_order(self, logits: Tensor) -> Tensor:
+        """From logits whose second is the positive class's, so that names change nothing."""
+        return logits if self.positive else logits.flip(-1)
 
     def loss(self, output: Output, target: Tensor) -> Tensor:
         """One loss per bag, for soft targets of shape (B, C)."""

@@ -48,7 +48,8 @@ class DTFD(BagByBag):
             scores[rows] = attention[0].detach()
             passed.append(self._distil(own, attention[0]))
         logits, _ = self.second(torch.cat(passed)[None], None)
-        return Output(logits, scores[None], (torch.stack(costs).mean(0),))
+        logits, cost = map(self.in_class_order, (logits, torch.stack(costs).mean(0)))
+        return Output(logits, scores[None], (cost,))
 
     def loss(self, output: Output, target: Tensor) -> Tensor:
         return super().loss(output, target) + (target * output.extras[0]).sum(-1)
@@ -64,8 +65,7 @@ class DTFD(BagByBag):
     def _distil(self, tiles: Tensor, attention: Tensor) -> Tensor:
         if self.distil == "afs":
             return attention[None] @ tiles
-        heads = self.first.project.weight
-        negative, positive = heads[1 - self.positive], heads[self.positive]
+        negative, positive = self.first.project.weight[:2]
         lead = attention * (tiles @ (positive - negative))
         ends = torch.stack([lead.argmax(), lead.argmin()])
         return tiles[ends if self.distil == "maxmins" else ends[:1]]

@@ -50,9 +50,9 @@ class MaxPool(Model):
         if self.pool == "embedding":
             logits = self._pooled(bag)
             return Output(logits, for_predicted_class(sureness, logits).exp())
-        ranking = sureness[..., self.positive] if sureness.shape[-1] == 2 else sureness.amax(-1)
+        ranking = sureness[..., 1] if sureness.shape[-1] == 2 else sureness.amax(-1)
         logits = take_tiles(tile_logits, ranking.argmax(1, keepdim=True)).squeeze(1)
-        return Output(logits, ranking.exp())
+        return Output(self.in_class_order(logits), ranking.exp())
 
     def _pooled(self, bag: Bag) -> Tensor:
         return self.head(hide_padding(bag.features, bag.mask).amax(1))

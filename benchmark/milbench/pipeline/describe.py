@@ -26,7 +26,7 @@ from milbench.pipeline.manifest import (
 from milbench.pipeline.maps import map_slides
 from milbench.pipeline.runs import Group, PlannedRun
 from milbench.pipeline.specs import RunSpec
-from milbench.storage import OutputFolder, content_key
+from milbench.storage import OutputFolder, content_key, keyed
 from milbench.study.feature_sets import FeatureSet
 from milbench.study.plan import Configuration, Plan
 from milbench.study.schema import Study
@@ -196,16 +196,17 @@ def _configuration(
 
 
 def _method_settings(configuration: Configuration) -> dict[str, str]:
+    """As in the keys, so that they compare with those of a release that had fewer options."""
     model = configuration.model.value
     settings = (
-        _flat("model", model.component.options)
-        | _flat("augmentation", configuration.augmentation.value.options)
-        | _flat("training", asdict(model.training))
-        | _flat("decision", asdict(model.decision))
+        _flat("model", model.component.keyed_options)
+        | _flat("augmentation", configuration.augmentation.value.keyed_options)
+        | _flat("training", keyed(model.training))
+        | _flat("decision", keyed(model.decision))
     )
     if encoder := configuration.features.encoder:
         spec = encoder.value
-        settings |= _flat("encoder", spec.component.options | asdict(spec.shortcuts))
+        settings |= _flat("encoder", spec.component.options | keyed(spec.shortcuts))
         settings |= _flat("simclr", asdict(spec.simclr) if spec.simclr else {})
     if stain := configuration.features.stain.value:
         settings |= _flat("stain", {"method": stain.name, "reference": stain.reference})

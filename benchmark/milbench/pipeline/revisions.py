@@ -49,7 +49,7 @@ class Revisions:
         batched = isinstance(model, BagByBag) and method.training.batch_size > 1
         steps = augmentation.steps if isinstance(augmentation, Chain) else []
         applies = {
-            "positive": model.uses_positive,
+            "positive": model.uses_positive and not method.training.other_from,
             "noise in batches": batched and model.noise_per_tile > 0,
             "epochs of steps": any(type(s).epoch is not Augmentation.epoch for s in steps),
         }

@@ -38,7 +38,7 @@ def assemble(
     members = [build(width, classes + has_other) for _ in range(settings.members)]
     for member in members:
         member.sigmoid_head, member.has_other = settings.head == "sigmoid", has_other
-        if member.uses_positive:
+        if member.uses_positive and not has_other:
             member.positive = positive
     if len(members) == 1:
         return members[0]
