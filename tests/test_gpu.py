@@ -107,15 +107,17 @@ def test_every_augmentation_lets_a_model_learn_on_the_card(augmentation, home):
 
 
 @pytest.mark.parametrize("model", [partial(SMALL, dropout=0.2), MODELS["clam_sb"]], ids=str)
-def test_a_checkpoint_on_the_card_changes_nothing(model, tmp_path, monkeypatch):
+@pytest.mark.parametrize("long", [False, True])
+def test_a_checkpoint_on_the_card_changes_nothing(model, long, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN_CHECKPOINTS", 0)
 
     def trained(epochs, folder=None):
-        runs = [new_run(model, planted_part(8), seed=s, device="cuda", epochs=4) for s in (0, 1)]
+        part = long_bags(8) if long else planted_part(8)
+        runs = [new_run(model, part, seed=s, device="cuda", epochs=4) for s in (0, 1)]
         for run in runs:
             run.finish_epoch = partial(stop_after, run, run.finish_epoch, epochs)
         train(runs, checkpoints=folder)
-        return [run.predict(TEST) for run in runs]
+        return [run.predict(part.slides[:3]) for run in runs]
 
     def stop_after(run, finish, epochs, losses):
         if len(run.history["train_loss"]) == epochs:
@@ -125,6 +127,35 @@ def test_a_checkpoint_on_the_card_changes_nothing(model, tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         trained(2, tmp_path)
     torch.testing.assert_close(trained(9, tmp_path), trained(9), atol=1e-5, rtol=0)
+
+
+def long_bags(count, seed=0):
+    """In 16 bits, with a signal in a twentieth of the tiles. One bag is too short to be padded."""
+    part = planted_part(count, seed, width=24, tiles=(1500, 4000))
+    for at, slide in enumerate(part.slides):
+        slide.features[: slide.tiles // 20, ::3] += 2 * (at % 2)
+        tiles = 5 if at == 0 else None
+        part.slides[at] = slide._replace(features=slide.features[:tiles].half() + 3, coords=None)
+    return part
+
+
+LONG = [partial(ABMIL, gated=True, width=20, attention_width=9)]
+LONG += [partial(MODELS[name], dropout=0, subtyping=True) for name in ("clam_sb", "clam_mb")]
+
+
+@pytest.mark.parametrize("model", LONG, ids=str)
+@pytest.mark.parametrize("home", ["cpu", "cuda"])
+@pytest.mark.parametrize("settings", [{}, {"class_weights": True, "standardize": False}], ids=str)
+def test_long_bags_train_in_bfloat16_as_they_do_in_float32(model, home, settings):
+    found = []
+    for precision in ("auto", "float32"):
+        part = on(home, long_bags(13))
+        augmentation = InterMixUp(pairs="any", beta=0.5)
+        own = {"epochs": 2, "precision": precision} | settings
+        train([run := new_run(model, part, None, augmentation, device="cuda", **own)])
+        assert run.precision == ("bfloat16" if precision == "auto" else "float32")
+        found.append((run.history, run.predict(long_bags(4, seed=1).slides).members))
+    torch.testing.assert_close(*found, atol=0.01, rtol=0)
 
 
 def encoder(name, size=None):

@@ -21,9 +21,9 @@ from milbench.training.loop import train
 from milbench.training.settings import Training
 
 SMALL = partial(ABMIL, width=8, attention_width=4)
-# These need a GAN, regions or a study, and have tests of their own.
+# These need a GAN, a GPU, regions or a study, and have tests of their own.
 ELSEWHERE = {"steps", "gan", "share", "unnormalised", "seeds", "patience", "other_from"}
-ELSEWHERE |= {"select_top", "select_above"}
+ELSEWHERE |= {"select_top", "select_above", "precision"}
 COSINE = {"schedule": "cosine", "epochs": 4}
 BESIDE = {"min_lr": COSINE, "restart_every": COSINE, "neighbours": {"pairing": "similar"}}
 VALUES = {"betas": (0.5, 0.9), "min_lr": 1e-4, "restart_every": 2, "low": 0.55, "rate": 0.9}

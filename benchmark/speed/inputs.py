@@ -1,5 +1,6 @@
 """Synthetic inputs for the timings."""
 
+from functools import cache
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,14 @@ from milbench.slides.synthetic import encode_tiles, paint_slide, write_level, wr
 from milbench.training.data import Part, Slide
 
 
+@cache
+def _patch(mpp: float) -> np.ndarray:
+    return paint_slide(3600, mpp, True, np.random.default_rng(0))[850:2750, 850:2750]
+
+
 def tissue(side: int, mpp: float) -> np.ndarray:
     """A square that is all tissue, since glass decodes much faster."""
-    patch = paint_slide(3600, mpp, True, np.random.default_rng(0))[850:2750, 850:2750]
-    return np.ascontiguousarray(np.tile(patch, (side // 1900 + 1,) * 2 + (1,))[:side, :side])
+    return np.ascontiguousarray(np.tile(_patch(mpp), (side // 1900 + 1,) * 2 + (1,))[:side, :side])
 
 
 def jpeg_slide(folder: Path, side: int, mpp: float, tile: int) -> Path:
@@ -45,12 +50,12 @@ def jpeg2000_slide(folder: Path, side: int, mpp: float) -> Path:
     return path
 
 
-def repeated_slide(folder: Path, side: int, mpp: float) -> Path:
+def repeated_slide(folder: Path, side: int, mpp: float, tile: int = 256) -> Path:
     """A slide of any size, without a pyramid, from a few stored tiles used again and again."""
-    tiles = list(encode_tiles(tissue(1792, mpp), 256))
-    count = (-(-side // 256)) ** 2
+    tiles = list(encode_tiles(tissue(7 * tile, mpp), tile))
+    count = (-(-side // tile)) ** 2
     with tifffile.TiffWriter(path := folder / f"repeated-{side}.svs", bigtiff=True) as tiff:
-        write_level(tiff, islice(cycle(tiles), count), (side, side, 3), 256, mpp)
+        write_level(tiff, islice(cycle(tiles), count), (side, side, 3), tile, mpp)
     return path
 
 

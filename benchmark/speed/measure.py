@@ -65,11 +65,12 @@ def race(contenders: Mapping[str, Callable[[], float]], rounds: int = 3) -> dict
 
 def product_rate(dtype: torch.dtype = torch.float32) -> float:
     """FLOP/s of large matrix products, by the faster of torch's two libraries for them."""
-    a = torch.randn(1024, 1024, device=DEVICE).to(dtype)
+    side = 8192 if DEVICE == "cuda" else 1024
+    a = torch.randn(side, side, device=DEVICE).to(dtype)
     image, kernel = a[None, :, None].permute(0, 3, 1, 2), a[:, :, None, None]
 
     def repeated(product: Callable[[], object]) -> Callable[[], float]:
-        return lambda: len([product() for _ in range(8)]) * 2.0 * 1024**3
+        return lambda: len([product() for _ in range(8)]) * 2.0 * side**3
 
     products = {
         "matmul": repeated(lambda: a @ a),

@@ -1,6 +1,6 @@
 """The baselines: the same work, written the usual way."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -45,13 +45,33 @@ class GatedABMIL(nn.Module):
         return functional.cross_entropy(self.head(a.T @ h), y[None])
 
 
+class CLAM(nn.Module):
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        self.embed = nn.Sequential(nn.Linear(width, 512), nn.ReLU(), nn.Dropout(0.25))
+        self.v = nn.Sequential(nn.Linear(512, 256), nn.Tanh(), nn.Dropout(0.25))
+        self.u = nn.Sequential(nn.Linear(512, 256), nn.Sigmoid(), nn.Dropout(0.25))
+        self.w, self.head = nn.Linear(256, 1), nn.Linear(512, classes)
+        self.instance_heads = nn.ModuleList(nn.Linear(512, 2) for _ in range(classes))
+
+    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+        h = self.embed(x)
+        a = self.w(self.v(h) * self.u(h)).softmax(0)
+        ends = h[torch.cat([a[:, 0].topk(8).indices, (-a[:, 0]).topk(8).indices])]
+        is_top = (torch.arange(16, device=x.device) < 8).long()
+        instances = functional.cross_entropy(self.instance_heads[int(y.argmax())](ends), is_top)
+        return 0.7 * functional.cross_entropy(self.head(a.T @ h), y[None]) + 0.3 * instances
+
+
 def mixup(arm: str, bags: Sequence[Tensor], targets: Tensor, i: int) -> tuple[Tensor, Tensor]:
     """One of the five arms of the MixUp-MIL study, which shuffles the tiles in all of them."""
     x, y = bags[i], targets[i]
     n, device = len(x), x.device
     if arm in ("linear", "multilinear"):
         first, second = torch.randint(n, (2, n), device=device)
-        alpha = torch.rand(n, x.shape[1] if arm == "multilinear" else 1, device=device)
+        alpha = torch.rand(
+            n, x.shape[1] if arm == "multilinear" else 1, device=device, dtype=x.dtype
+        )
         return alpha * x[first] + (1 - alpha) * x[second], y
     if arm == "none":
         return x, y
@@ -75,6 +95,19 @@ def train(
             loss.backward()
             optimizer.step()
             total += loss.item()
+
+
+def train_in_16_bits(model: Any, bags: Iterable[Tensor], arm: str) -> None:
+    """One bag per step, with Adam, under autocast on a GPU. The labels take turns."""
+    optimizer, targets = torch.optim.Adam(model.parameters(), 2e-4), torch.eye(2, device="cuda")
+    total = 0.0
+    for step, bag in enumerate(bags):
+        optimizer.zero_grad()
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = model.loss(*mixup(arm, [bag], targets[step % 2][None], 0))
+        loss.backward()
+        optimizer.step()
+        total += loss.item()
 
 
 def openslide_reader(path: Path, footprint: int) -> Callable[[int, int], np.ndarray]:

@@ -59,6 +59,8 @@ class Augmentation:
     moves_tiles = False
     """Whether it, or a part of it, only moves tiles, which a model has to read position to see."""
     uses_unnormalised = False
+    takes_half = False
+    """Whether it works on float16 features as they are, which is faster on a GPU."""
 
     def fit(self, bags: TrainingBags) -> None:
         """Called once, before training."""
@@ -91,6 +93,7 @@ class Unchanged(Augmentation):
     """No augmentation: the baseline."""
 
     name = "none"
+    takes_half = True
 
     def __call__(self, sample: Sample, draws: Draws) -> Sample:
         return sample

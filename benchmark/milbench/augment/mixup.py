@@ -31,6 +31,7 @@ class MixUp(Augmentation):
             raise Refusal("`neighbours` has no effect on random pairing. Set `pairing`.")
         self.beta, self.dominant = beta, dominant
         self.pairing, self.neighbours = pairing, neighbours
+        self.takes_half = pairing == "random"
         self.needs = frozenset({"coordinates"} if pairing == "spatial" else ())
 
     def __call__(self, sample: Sample, draws: Draws) -> Sample:
@@ -84,9 +85,8 @@ class InterMixUp(MixUp, WithPartners):
             if len(sample.features) > len(partner.features):
                 sample, partner, own_share = partner, sample, 1 - own_share
             rows = draws.subset(len(partner.features), len(sample.features))
-        return Sample(
-            partner.features.index_select(0, rows).lerp_(sample.features, own_share), target
-        )
+        mixed = partner.features.index_select(0, rows).to(sample.features.dtype)
+        return Sample(mixed.lerp_(sample.features, own_share), target)
 
 
 class IntraMixUp(MixUp):
@@ -122,7 +122,7 @@ class IntraMixUp(MixUp):
                 sample, lambda: neighbours_within(self._points(sample), self.neighbours).int()
             )
             first, rows = sample.features, _one_of_each_row(near, draws)
-        alpha = draws.uniform(tiles, width if self.kind == "multilinear" else 1)
+        alpha = draws.uniform(tiles, width if self.kind == "multilinear" else 1).to(first.dtype)
         if self.dominant:
             alpha.mul_(0.5).add_(0.5)
         return Sample(sample.features.index_select(0, rows).lerp_(first, alpha), sample.target)

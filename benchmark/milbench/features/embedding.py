@@ -1,4 +1,4 @@
-"""The embedding loop: threads read batches of tiles while the encoder works on earlier ones."""
+"""The embedding loop: batches of tiles are read while the encoder works on earlier ones."""
 
 import math
 import time
@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from milbench.errors import SlideError
@@ -23,8 +24,19 @@ Adjust = Callable[[np.ndarray], None]
 """Changes a batch of tiles in place, as stain normalisation does."""
 
 # A CPU is fastest while a batch's activations stay in its cache.
-CPU_BATCH, GPU_BATCH = 4, 128
+CPU_BATCH, GPU_BATCH = 4, 256
 TILES_PER_READ = 8
+
+
+class _Running(NamedTuple):
+    tiles: Tensor
+    features: Tensor
+    done: torch.cuda.Event | None
+
+    def result(self) -> np.ndarray:
+        if self.done is not None:
+            self.done.synchronize()
+        return self.features.numpy()
 
 
 class Embedder:
@@ -70,32 +82,62 @@ class Embedder:
         """
         return self.encode(self._batches(read, coords, adjust, 1 if alone else self.readers))
 
+    def embed_parts(self, parts: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """From tiles that are read elsewhere, in parts of any length."""
+        return self.encode(self._joined(parts))
+
     def encode(self, batches: Iterable[Tensor]) -> Iterator[np.ndarray]:
-        """From (B, H, W, 3) bytes."""
+        """From (B, H, W, 3) bytes. A GPU is given the next batch before the last is awaited."""
+        running: deque[_Running] = deque()
         idle = time.monotonic()
         for tiles in batches:
-            self.waited += time.monotonic() - idle
-            yield self._encode_within_memory(tiles)
+            if all(each.done is None or each.done.query() for each in running):
+                self.waited += time.monotonic() - idle
+            running.append(self._start(tiles, self._half or self._exact))
+            if len(running) > 1 or self.device.type == "cpu":
+                yield self._finish(running.popleft())
             idle = time.monotonic()
+        yield from map(self._finish, running)
 
-    def _encode_within_memory(self, tiles: Tensor) -> np.ndarray:
+    @torch.inference_mode()
+    def _start(self, tiles: Tensor, encoder: nn.Module) -> _Running:
         while True:
             try:
-                return np.concatenate([self._encode(part) for part in tiles.split(self.batch_size)])
+                with _true_float32():
+                    parts = [encoder(self._normalise(x)) for x in tiles.split(self.batch_size)]
+                features = torch.cat(parts).to("cpu", non_blocking=True)
+                on_gpu = self.device.type == "cuda"
+                return _Running(
+                    tiles, features, torch.cuda.current_stream().record_event() if on_gpu else None
+                )
             except torch.OutOfMemoryError:
                 if self.batch_size == 1:
                     raise
                 self.batch_size //= 2
 
-    @torch.inference_mode()
-    def _encode(self, tiles: Tensor) -> np.ndarray:
-        pixels = self._normalise(tiles)
-        for encoder in filter(None, (self._half, self._exact)):  # 16 bits can overflow
-            with _true_float32():
-                features = encoder(pixels).cpu().numpy()
-            if np.isfinite(features).all():
-                return features
-        raise SlideError("the encoder returned NaN or infinite features. Check its weights.")
+    def _finish(self, running: _Running) -> np.ndarray:
+        features = running.result()
+        if self._half and not np.isfinite(features).all():  # 16 bits can overflow
+            features = self._start(running.tiles, self._exact).result()
+        if not np.isfinite(features).all():
+            raise SlideError("the encoder returned NaN or infinite features. Check its weights.")
+        return features
+
+    def _empty_batch(self, tiles: int) -> Tensor:
+        shape = tiles, self.size, self.size, 3
+        return torch.empty(shape, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
+
+    def _joined(self, parts: Iterable[np.ndarray]) -> Iterator[Tensor]:
+        batch, filled = self._empty_batch(self.batch_size), 0
+        for part in parts:
+            while len(part):
+                taken, part = np.split(part, [len(batch) - filled])
+                batch.numpy()[filled : (filled := filled + len(taken))] = taken
+                if filled == len(batch):
+                    yield batch
+                    batch, filled = self._empty_batch(self.batch_size), 0
+        if filled:
+            yield batch[:filled]
 
     def _normalise(self, tiles: Tensor) -> Tensor:
         """Tiles travel as bytes, a quarter of the size, and become floats where they are used."""
@@ -121,8 +163,7 @@ class Embedder:
                 adjust(tiles)
 
         def order(corners: np.ndarray) -> tuple[Tensor, Iterator[None]]:
-            shape = (len(corners), self.size, self.size, 3)
-            tiles = torch.empty(shape, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
+            tiles = self._empty_batch(len(corners))
             cuts = range(TILES_PER_READ, len(corners), TILES_PER_READ)
             return tiles, pool.map(fill, np.split(corners, cuts), np.split(tiles.numpy(), cuts))
 

@@ -13,7 +13,7 @@ class ABMIL(Model):
     """
 
     name = "abmil"
-    stackable = True
+    stackable = replayable = True
 
     def __init__(
         self,
@@ -32,5 +32,6 @@ class ABMIL(Model):
         self.head = blocks.AttentionHead(width, attention_width, classes, gated)
 
     def forward(self, bag: Bag) -> Output:
-        tiles = blocks.dropout(self.embed(bag.features).relu(), bag.noise, self.dropout)
+        tiles = self.embed(bag.features, spare_columns=not self.dropout).relu()
+        tiles = blocks.dropout(tiles, bag.noise, self.dropout)
         return Output(*self.head(tiles, bag.mask))

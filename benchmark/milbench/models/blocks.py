@@ -19,13 +19,26 @@ def _avoid_mkl(tiles: Tensor) -> bool:
 class TileLinear(nn.Linear):
     """A linear layer for (B, N, D) tiles."""
 
-    def forward(self, input: Tensor) -> Tensor:
+    def forward(self, input: Tensor, spare_columns: bool = False) -> Tensor:
+        """With `spare_columns`, it may add columns of zeros, which the next such layer ignores."""
+        if torch.is_autocast_enabled(input.device.type):
+            return self._aligned(input)[..., : None if spare_columns else self.out_features]
         if not _avoid_mkl(input):
             return functional.linear(input, self.weight, self.bias)
         # Dilation does nothing to a 1 × 1 kernel, except to make torch choose oneDNN.
         image, kernel = input[:, None].permute(0, 3, 1, 2), self.weight[:, :, None, None]
         result = functional.conv2d(image, kernel, self.bias, dilation=2)
         return result.permute(0, 2, 3, 1).squeeze(1)
+
+    def _aligned(self, input: Tensor) -> Tensor:
+        """A GPU's fast 16-bit products need widths that are multiples of 8."""
+        rows, columns = -self.out_features % 8, input.shape[-1] - self.in_features
+        weight: Tensor = self.weight
+        bias: Tensor | None = self.bias
+        if rows or columns:
+            weight = functional.pad(weight, (0, columns, 0, rows))
+            bias = None if bias is None else functional.pad(bias, (0, rows))
+        return functional.linear(input, weight, bias)
 
 
 class TileTanh(nn.Module):

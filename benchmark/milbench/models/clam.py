@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from milbench.models.base import BagByBag, Output
+from milbench.models.base import Bag, BagByBag, Output
 from milbench.models.blocks import GatedAttention, TileLinear
 from milbench.options import Option
 
@@ -36,6 +36,7 @@ class CLAM(BagByBag):
     ) -> None:
         super().__init__()
         self.k, self.bag_weight, self.subtyping = k, bag_weight, subtyping
+        self.fewest_padded_tiles = 2 * k
         self.margin = 1.0 if instance_loss == "svm" else 0.0
         self.embed = nn.Sequential(TileLinear(features, WIDTH), nn.ReLU(), nn.Dropout(dropout))
         branches = classes if self.branch_per_class else 1
@@ -43,23 +44,43 @@ class CLAM(BagByBag):
         self.head = nn.Linear(WIDTH, classes)
         self.instance_heads = nn.Linear(WIDTH, 2 * classes)
 
-    def one_bag(self, features: Tensor) -> Output:
+    def forward(self, bag: Bag) -> Output:
+        if (
+            bag.mask is not None
+            and len(bag.mask) == 1
+            and torch.is_autocast_enabled(bag.mask.device.type)
+        ):
+            return self.one_bag(bag.features, bag.mask)  # a CUDA graph cannot drop the padding
+        return super().forward(bag)
+
+    def one_bag(self, features: Tensor, mask: Tensor | None = None) -> Output:
         tiles = self.embed(features)
-        attention = self.attention(tiles)[0].softmax(1).expand(self.head.out_features, -1)
-        logits = ((attention @ tiles[0]) * self.head.weight).sum(1) + self.head.bias
-        scores = attention.index_select(0, logits.argmax()[None])
-        return Output(logits[None], scores, (self._instance_losses(tiles[0], attention)[None],))
+        attention = self.attention(tiles)[0]
+        if mask is not None:
+            attention = attention.masked_fill(~mask, -torch.inf)
+        attention = attention.softmax(1)
+        pooled = (attention @ tiles[0]).expand(self.head.out_features, -1)
+        logits = (pooled * self.head.weight).sum(1) + self.head.bias
+        scores = attention.expand(len(logits), -1).index_select(0, logits.argmax()[None])
+        return Output(
+            logits[None], scores, (self._instance_losses(tiles[0], attention, mask)[None],)
+        )
 
     def loss(self, output: Output, target: Tensor) -> Tensor:
         instances = (target * output.extras[0]).sum(-1)
         return instances.lerp(super().loss(output, target), self.bag_weight)
 
-    def _instance_losses(self, tiles: Tensor, attention: Tensor) -> Tensor:
-        classes, k = len(attention), min(self.k, len(tiles) // 2)
+    def _instance_losses(self, tiles: Tensor, attention: Tensor, mask: Tensor | None) -> Tensor:
+        classes, k = self.head.out_features, min(self.k, len(tiles) // 2)
         if not k:
             return tiles.new_zeros(classes)
-        order = attention.argsort(1, descending=True)
-        ends = tiles[torch.cat([order[:, :k], order[:, -k:]], 1)]  # (C, 2k, WIDTH)
+        if mask is None:
+            order = attention.argsort(1, descending=True)
+            rows = torch.cat([order[:, :k], order[:, -k:]], 1)
+        else:
+            ranked = torch.stack([attention, -attention], 1).masked_fill(~mask, -torch.inf)
+            rows = ranked.topk(k, sorted=False).indices.flatten(1)
+        ends = tiles[rows.expand(classes, -1)]  # (C, 2k, WIDTH)
         pairs = self.instance_heads(ends).unflatten(-1, (classes, 2)).diagonal(0, 0, 2)
         top, bottom = (pairs[:, 1] - pairs[:, 0]).split(k)  # each (k, C): the lead of "positive"
 
@@ -80,11 +101,11 @@ class SingleBranchCLAM(CLAM):
     """CLAM with one attention for all classes (Lu et al., Nat Biomed Eng 2021)."""
 
     name = "clam_sb"
-    branch_per_class = False
+    branch_per_class, replayable = False, True
 
 
 class MultiBranchCLAM(CLAM):
     """CLAM with an attention for each class (Lu et al., Nat Biomed Eng 2021)."""
 
     name = "clam_mb"
-    branch_per_class = True
+    branch_per_class = replayable = True

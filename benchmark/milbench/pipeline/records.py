@@ -38,6 +38,8 @@ class Record:
     """Labels and scores, from the kept epoch. Decisions are fitted on these."""
     history: dict[str, list[float]] = field(default_factory=dict)
     epoch: int | None = None
+    precision: str = "float32"
+    """Of its training steps."""
     node: str | None = None
     started: float = field(default_factory=time.time)
     seconds: float = 0.0

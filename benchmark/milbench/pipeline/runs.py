@@ -18,7 +18,7 @@ from milbench.storage import content_key
 from milbench.study.feature_sets import FeatureSet
 from milbench.study.plan import Configuration, Plan
 from milbench.study.prepared import Prepared
-from milbench.training.stack_size import stack_size, stacks
+from milbench.training.stack_size import is_replayed, stack_size, stacks
 
 
 @dataclass(frozen=True)
@@ -157,6 +157,8 @@ def _stack_size(plan: Plan, group: Group, device: str) -> int:
     tiles = [model.training.tiles_per_step(header.tiles) for header in headers]
     with torch.random.fork_rng(devices=[]):
         built = model.component.build(headers[0].width, len(group.runs[0].spec.data.classes))
+    if is_replayed(built, tiles, model.training, device):
+        return 0
     return stack_size(built, tiles, headers[0].width, device)
 
 

@@ -1,5 +1,6 @@
 """The bags of one part of a split."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from milbench.augment import Draws, Sample
+from milbench.training.read_ahead import ReadAhead
 from milbench.training.scaling import Sums
 
 
@@ -66,6 +68,17 @@ class CappedBags:
         self._part, self._max_tiles = part, max_tiles
         self._draws = draws
         self._as_stored: dict[int, Sample] = {}
+        self._ahead: ReadAhead | None = None
+        self.keeps_half = False
+        """Whether 16-bit features are left in 16 bits."""
+
+    def expect(self, order: Sequence[int]) -> None:
+        """These will be asked for next. Those that are not on the GPU set out for it now."""
+        if self.targets.is_cuda:
+            slides, most = self._part.slides, self._max_tiles or math.inf
+            whole = [i for i in order if slides[i].rows is None and slides[i].tiles <= most]
+            waiting = [(i, slides[i].features) for i in whole if slides[i].features.is_cpu]
+            self._ahead = ReadAhead(waiting) if waiting else None
 
     def spread(self) -> Tensor:
         return sums_of(self._part.slides).moments()[1].sqrt().float().to(self.targets.device)
@@ -76,9 +89,11 @@ class CappedBags:
     def __getitem__(self, index: int) -> Sample:
         if index in self._as_stored:
             return self._as_stored[index]
-        slide = self._part.slides[index]
+        slide = stored = self._part.slides[index]
+        if self._ahead and (arrived := self._ahead.take(index)) is not None:
+            slide = slide._replace(features=arrived)
         sample = self._prepared(slide, index, source=index)
-        if sample.features is slide.features:  # so keeping it holds no copy, and it never changes
+        if sample.features is stored.features:  # so keeping it holds no copy, and it never changes
             self._as_stored[index] = sample
         return sample
 
@@ -90,15 +105,14 @@ class CappedBags:
         sample, tiles = Sample(features, self._targets[index], coords, source), features.shape[0]
         if self._max_tiles is not None and tiles > self._max_tiles:
             sample = sample.thinned(self._max_tiles, self._draws)
-        return on_device(sample, self.targets.device)
+        return on_device(sample, self.targets.device, self.keeps_half)
 
 
-def on_device(sample: Sample, device: torch.device) -> Sample:
-    """The sample in float32, whatever precision it is stored in, where the model is."""
-    if sample.features.dtype is torch.float32 and sample.features.device == device:
-        return sample
+def on_device(sample: Sample, device: torch.device, keep_half: bool = False) -> Sample:
+    """The sample where the model is, and in float32 whatever precision it is stored in."""
+    features = sample.features.to(device)
     coords = None if sample.coords is None else sample.coords.to(device)
-    return sample._replace(features=sample.features.to(device).float(), coords=coords)
+    return sample._replace(features=features if keep_half else features.float(), coords=coords)
 
 
 def sums_of(slides: Sequence[Slide]) -> Sums:

@@ -10,10 +10,11 @@ import torch
 from milbench.storage import content_key
 from milbench.training.checkpoints import Checkpoint
 from milbench.training.optimizer import Optimizer
+from milbench.training.replay import Replay
 from milbench.training.run import Run
 from milbench.training.settings import Training
 from milbench.training.stack import Stack
-from milbench.training.stack_size import stack_size, stacks
+from milbench.training.stack_size import is_replayed, stack_size, stacks
 from milbench.training.steps import Eager, Stepper
 
 
@@ -29,10 +30,13 @@ def train(runs: Sequence[Run], memory_share: float = 1.0, checkpoints: Path | No
         memory = memory_share * torch.cuda.get_device_properties(first.device).total_memory
     tiles = [first.settings.tiles_per_step(slide.tiles) for slide in first.train.slides]
     size = stack_size(first.model, tiles, first.train.slides[0].features.shape[1], device, memory)
+    replayed = is_replayed(first.model, tiles, first.settings, device)
+    if replayed := replayed and torch.cuda.is_bf16_supported(including_emulation=False):
+        size = 0
     for group in stacks(runs, size, device):
         # On a GPU even a stack of one pays, through its CUDA graph.
         stacked = len(group) > 1 or (size and device == "cuda")
-        stepper = Stack(group) if stacked else Eager(group[0])
+        stepper = Stack(group) if stacked else (Replay if replayed else Eager)(group[0])
         # Which runs share a stack depends on the card, and a retry may get another.
         name = f"{content_key([run.torch_seed for run in group], device)}.pt"
         fit(stepper, first.settings, Checkpoint(checkpoints / name) if checkpoints else None)

@@ -63,6 +63,8 @@ class Run(Predictor):
         augmentation.fit(self.bags)
         model.fit(lambda index: self.scaler(self.bags[index].features), self.bags.targets)
 
+        self.precision = "float32"
+        """Of its training steps. In 16 bits, the stepper standardises each bag itself."""
         self.active = True
         self.failure: str | None = None
         self.history: dict[str, list[float]] = {"train_loss": [], "val_loss": []}
@@ -80,6 +82,8 @@ class Run(Predictor):
         bags = [bags[place] for place in self._drawn([index for index, _ in bags])]
         size = self.settings.batch_size
         self._steps = [bags[start : start + size] for start in range(0, len(bags), size)]
+        self.bags.keeps_half = self.precision != "float32" and self.augmentation.takes_half
+        self.bags.expect([index for index, _ in bags])
         for step in self._steps:
             yield [self._training_example(i, change) for i, change in step]
 
@@ -153,6 +157,8 @@ class Run(Predictor):
     def _training_example(self, slide: int, change: Change) -> Example:
         sample, width = change(self.bags[slide], self._mixing), self.model.noise_per_tile
         noise = self._noise.uniform(sample.features.shape[0], width) if width else None
+        if self.precision != "float32":
+            return Example(sample.features, sample.target, noise=noise)
         return self._example(sample, noise, self.model.notes(slide, self._noise.uniform))
 
     def _fail(self, reason: str) -> None:

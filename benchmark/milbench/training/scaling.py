@@ -65,6 +65,10 @@ class Scaler(nn.Module):
         limit = torch.where(faint, FAINT_LIMIT, torch.inf) if faint.any() else None
         return cls(scale.float(), (-mean * scale).float(), limit)
 
-    def forward(self, features: Tensor) -> Tensor:
-        scaled = torch.addcmul(self.shift, features, self.scale)
-        return scaled if self.limit is None else scaled.clamp_(-self.limit, self.limit)
+    def forward(self, features: Tensor, out: Tensor | None = None) -> Tensor:
+        scaled = torch.addcmul(self.shift, features, self.scale, out=out)
+        return (
+            scaled
+            if self.limit is None
+            else scaled.clamp_(-(limit := self.limit.to(scaled.dtype)), limit)
+        )

@@ -35,6 +35,10 @@ class Training:
         int | None, Option("tiles per training bag, drawn anew each time; tests use all", ge=1)
     ] = None
     standardize: Annotated[bool, Option("scale features by the training part's statistics")] = True
+    precision: Annotated[
+        Literal["auto", "float32"],
+        Option("auto trains abmil and CLAM in bfloat16, on a GPU and on long bags"),
+    ] = "auto"
     members: Annotated[
         int, Option("an ensemble of models that differ only in their first weights", ge=1, le=1000)
     ] = 1

@@ -6,14 +6,16 @@ the last digits of a result.
 
 import math
 from collections.abc import Sequence
-from statistics import median
+from statistics import fmean, median
 
 from milbench.models import Model
+from milbench.training.settings import Training
 
 CALL_COST = {"cpu": 4e6, "cuda": 5e9}
 """The overhead of one eager step, in the tiles × weights that could be computed in that time."""
 MOST_MEMBERS = {"cpu": 25, "cuda": 64}
 FEWEST_CPU_MEMBERS = 6
+FEWEST_REPLAYED_TILES = 1500
 # Past this, a member's weights and moments no longer stay in the cache, as they do when alone.
 MOST_CPU_WEIGHTS = 60_000
 # A generous bound on the float32 values that a step holds for each tile, beyond its features.
@@ -23,6 +25,13 @@ ACTIVATIONS_PER_TILE = 4096
 def tile_cost(weights: int, width: int) -> int:
     """What a tile costs in a stack, where its features are also copied into the padded batch."""
     return weights + 40 * width
+
+
+def is_replayed(model: Model, tiles: Sequence[int], settings: Training, device: str) -> bool:
+    """Whether each run goes on its own, in bfloat16. Long bags fill a GPU without a stack."""
+    own = vars(type(model)).get("replayable", False) and settings.precision == "auto"
+    single = settings.batch_size == settings.members == 1
+    return own and single and device == "cuda" and fmean(tiles) >= FEWEST_REPLAYED_TILES
 
 
 def stack_size(

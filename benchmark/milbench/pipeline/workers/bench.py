@@ -1,6 +1,7 @@
 """What the workers that train and search share: mapped features, and runs built on them."""
 
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -67,15 +68,18 @@ class Bench:
         return self._part(data, data.train)
 
     def slides(self, files: dict[str, str]) -> dict[str, Slide]:
-        """Map a feature set, and keep it for the next job. It moves to the GPU if it fits."""
+        """Map a feature set, and keep it for the next job. What fits moves to the GPU."""
         if files is not self._files:
             self._files, self._slides = {}, {}
             slides = self._map(files)
             if self.seat.device == "cuda":
                 card = torch.cuda.get_device_properties().total_memory
                 room = card * self.seat.gpu_share * FEATURE_SHARE_OF_CARD
-                if sum(slide.features.nbytes for slide in slides) < room:
-                    slides = [slide.to("cuda") for slide in slides]
+                sizes = accumulate(slide.features.nbytes for slide in slides)
+                slides = [
+                    s.to("cuda") if size < room else s
+                    for s, size in zip(slides, sizes, strict=True)
+                ]
             self._files, self._slides = files, {slide.name: slide for slide in slides}
         return self._slides
 

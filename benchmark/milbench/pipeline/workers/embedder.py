@@ -2,8 +2,9 @@
 
 import json
 import time
+import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -17,7 +18,8 @@ from milbench.features import store, tile_files
 from milbench.features.embedding import Embedder
 from milbench.features.weights import EncoderSpec
 from milbench.pipeline.workers.process import prepare_process
-from milbench.pipeline.workers.reading import TileReader, read_remotely, staged
+from milbench.pipeline.workers.reader_pool import ReaderPool
+from milbench.pipeline.workers.reading import Part, TileReader, read_remotely, staged
 from milbench.runtime.work import Seat
 from milbench.slides.reader import Slide
 from milbench.slides.tiling import Tiles, Tiling
@@ -54,6 +56,10 @@ class SlideEmbedder:
         self.output, self.weights, self.spec = output, weights, spec
         self.staging, self.seat = staging, seat
         self._embedder = lru_cache(1)(self._load)  # there are several where SimCLR is per split
+        self._pool = None
+        if seat.device == "cuda" and seat.cores > 1 and not seat.spread:
+            self._pool = ReaderPool(seat.cores)
+            weakref.finalize(self, self._pool.close)
 
     def __call__(self, job: EmbedJob) -> dict[str, float]:
         """Returns the seconds that it took in all, and those spent waiting for tiles."""
@@ -83,23 +89,25 @@ class SlideEmbedder:
     ) -> Iterator[np.ndarray]:
         geometry = replace(tiles, coords=tiles.coords[:0])
         settings = geometry, self.spec.shortcuts.decode == "rough", job.stain
-        reader = resources.enter_context(TileReader(job.slide, *settings, damaged))
+        path = job.slide
+        reader = resources.enter_context(TileReader(path, *settings, damaged))
+
+        def pixels_of(parts: Iterator[Part]) -> Iterator[np.ndarray]:
+            for pixels, lost in parts:
+                damaged.extend(lost)
+                yield pixels
+
         if self.seat.spread and not reader.sequential:
             step = TILES_PER_REMOTE_READ
-            parts = (tiles.coords[at : at + step] for at in range(0, len(tiles.coords), step))
-
-            def arriving() -> Iterator[torch.Tensor]:
-                assert self.seat.spread
-                for pixels, lost in self.seat.spread(
-                    partial(read_remotely, job.slide, settings), parts
-                ):
-                    damaged.extend(lost)
-                    yield torch.tensor(pixels)
-
-            return embedder.encode(arriving())
+            corners = (tiles.coords[at : at + step] for at in range(0, len(tiles.coords), step))
+            parts = self.seat.spread(partial(read_remotely, path, settings), corners)
+            return embedder.embed_parts(pixels_of(parts))
         if self.staging:
-            copy = resources.enter_context(staged(job.slide, self.staging))
-            reader = resources.enter_context(TileReader(copy, *settings, damaged))
+            path = resources.enter_context(staged(path, self.staging))
+            reader = resources.enter_context(TileReader(path, *settings, damaged))
+        if self._pool and not reader.sequential:
+            parts = resources.enter_context(closing(self._pool.read(path, settings, tiles.coords)))
+            return embedder.embed_parts(pixels_of(parts))
         return embedder.embed(reader.read, tiles.coords, reader.normalise, reader.sequential)
 
     def _notes(self, job: EmbedJob, embedder: Embedder) -> dict[str, str]:

@@ -15,6 +15,10 @@ from milbench.slides.tiling import Tiles
 from milbench.storage import parts_of
 
 Corner = tuple[int, int]
+ReadSettings = tuple[Tiles, bool, Any]
+"""The tiles' geometry, whether to decode roughly, and the stains."""
+Part = tuple[np.ndarray, list[Corner]]
+"""Tiles that are ready for the encoder, and the corners of those that are corrupt."""
 
 
 class TileReader:
@@ -46,17 +50,17 @@ class TileReader:
             out[:] = 255
             self._damaged.append((x, y))
 
+    def fill(self, corners: np.ndarray, pixels: np.ndarray) -> None:
+        for (x, y), tile in zip(corners.tolist(), pixels, strict=True):
+            self.read(x, y, tile)
+        if self.normalise:
+            self.normalise(pixels)
 
-def read_remotely(
-    path: Path, settings: tuple[Tiles, bool, Any], corners: np.ndarray
-) -> tuple[np.ndarray, list[Corner]]:
-    """The tiles, ready for the encoder, and the corners of those that are corrupt."""
+
+def read_remotely(path: Path, settings: ReadSettings, corners: np.ndarray) -> Part:
     pixels = np.empty((len(corners), settings[0].size, settings[0].size, 3), np.uint8)
     with TileReader(path, *settings, damaged := list[Corner]()) as reader:
-        for (x, y), tile in zip(corners.tolist(), pixels, strict=True):
-            reader.read(x, y, tile)
-        if reader.normalise:
-            reader.normalise(pixels)
+        reader.fill(corners, pixels)
     return pixels, damaged
 
 

@@ -69,6 +69,7 @@ class Trainer:
                     zip(spec.data.val.values(), run.kept_scores.tolist(), strict=False)
                 ),
                 history=run.history,
+                precision=run.precision,
                 epoch=None if run.failure else run.kept_epoch,
                 node=self.bench.seat.node,
                 started=started,
