@@ -41,6 +41,7 @@ def test_a_slide_table_is_joined_to_a_clinical_one_by_patient(load, tmp_path):
     assert rows(cohort) == [("a1", "A", "x"), ("a2", "A", "x"), ("b1", "B", "y")]
     assert cohort.notices == [
         "Without a slide: 1 patient (D).",
+        "Taken for one patient: 'A' = 'a'.",
         "Left out for having no label: 1 slide (c1).",
     ]
     assert cohort.column("stain") == {"a1": "HE", "a2": "IHC", "b1": "HE"}

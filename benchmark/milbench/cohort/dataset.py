@@ -1,7 +1,9 @@
 """One entry under `datasets` in a study file."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -17,7 +19,7 @@ PATIENT_COLUMNS = (
     *("patient_id", "patient", "patient_name", "patient_number", "patient_no", "patient_nr"),
     *("patient_barcode", "bcr_patient_barcode", "pat_id", "pid", "mrn", "subject_id", "subject"),
     *("participant_id", "participant", "donor_id", "donor", "case_id", "case", "case_number"),
-    *("case_no", "case_submitter_id", "submitter_id"),
+    *("case_no", "case_submitter_id", "submitter_id", "cases.submitter_id", "cases.case_id"),
 )
 LABEL_COLUMNS = ("label", "labels", "class", "target")
 EXCLUDES = {
@@ -47,7 +49,9 @@ class Columns:
     label: Annotated[str | None, Option("found unprompted if named label, class or target")] = None
     mpp: Annotated[str | None, Option("each slide's µm/px, which outranks the file's own")] = None
     type: Annotated[str | None, Option("which of the dataset's `types` a slide is")] = None
-    site: Annotated[str | None, Option("hospital or scanner, shown against the label")] = None
+    site: Annotated[
+        str | None, Option("hospital or scanner, shown against the label; found unprompted")
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +100,9 @@ class Dataset:
     label_map: Annotated[
         dict[Any, str | int | None] | None, Option("a class for each label; null leaves it out")
     ] = None
-    positive: Annotated[str | None, Option("of two learned classes; by default the last")] = None
+    positive: Annotated[
+        str | None, Option("of two learned classes; by default as their names tell, or the last")
+    ] = None
     missing: Annotated[Literal["refuse", "skip"], Option("rows without a file")] = "refuse"
     mpp: Annotated[
         float | None,
@@ -135,7 +141,16 @@ class Dataset:
 
     @property
     def classes_by_label(self) -> dict[str, str | int | None]:
-        return {fold_label(str(label)): to for label, to in (self.label_map or {}).items()}
+        return {self.label_key(str(label)): to for label, to in (self.label_map or {}).items()}
+
+    def label_key(self, label: str) -> str:
+        """Folded, unless `label_map` gives its spellings different classes, as for AA and Aa."""
+        return label if (folded := fold_label(label)) in self._case_sensitive else folded
+
+    @cached_property
+    def _case_sensitive(self) -> set[str]:
+        pairs = {(fold_label(str(old)), str(to)) for old, to in (self.label_map or {}).items()}
+        return {label for label, uses in Counter(old for old, _ in pairs).items() if uses > 1}
 
     @property
     def tables(self) -> list[Path]:

@@ -3,16 +3,23 @@
 import os
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from milbench.errors import Refusal, count, some
-from milbench.slides.naming import PICTURE_SUFFIXES, SCANNER_SUFFIXES, companion_folder
+from milbench.slides.naming import (
+    PICTURE_SUFFIXES,
+    SCANNER_SUFFIXES,
+    UNREAD_SUFFIXES,
+    companion_folder,
+)
 from milbench.storage import OutputFolder
 
 SLIDE_SUFFIXES = (*SCANNER_SUFFIXES, *PICTURE_SUFFIXES)
 FEATURE_SUFFIXES = (".h5", ".hdf5", ".pt", ".pth", ".npy", ".csv")
+SIDECAR_SUFFIXES = (".xml", ".json", ".geojson", ".txt", ".ndpa", ".annotations", ".qpdata", ".md5")
+EXTENSION = re.compile(r"\.[a-z][a-z\d]{2,7}$")
 OWKIN_FILE = "features.npy"
 # What CLAM, TRIDENT and torchmil keep beside the tiles' features, under the same names.
 BY_PRODUCTS = re.compile(r"patches|coords|masks|(patch_|inst_)?labels|slide_features_.*")
@@ -31,6 +38,52 @@ def slide_id(name: str) -> str:
     return name
 
 
+def bare_id(name: str) -> str:
+    """Also without the extension of a format that is not read."""
+    return _without(name, UNREAD_SUFFIXES)
+
+
+def matching_names(ids: Collection[str], on_disk: Collection[str]) -> dict[str, str]:
+    """New names for the ids and files that match only once one of them loses its extension.
+
+    An ending is an extension if it is a known format's, or if it looks like one and recurs.
+    """
+    rows, spare = set(ids) - set(on_disk), set(on_disk) - set(ids)
+    endings = Counter(found[0] for name in rows | spare if (found := EXTENSION.search(name)))
+    suffixes = (*UNREAD_SUFFIXES, *(ending for ending, uses in endings.items() if uses > 1))
+    names = {}
+    for own, others in ((rows, spare), (spare, rows)):
+        stems = {name: _without(name, suffixes) for name in own}
+        uses = Counter(stems.values())
+        names |= {name: stem for name, stem in stems.items() if stem in others and uses[stem] == 1}
+    return names
+
+
+def unread_slides(folder: Path, ids: Iterable[str]) -> dict[str, Path]:
+    """For slides without a file that can be read, any other file that bears their name."""
+    known = (*SLIDE_SUFFIXES, ".dcm", *FEATURE_SUFFIXES, *SIDECAR_SUFFIXES)
+    others = {
+        unicodedata.normalize("NFC", name): path
+        for path in _walk(folder)
+        if path.suffix and not _ends(path, known)
+        for name in (path.name, path.stem)
+    }
+    return {name: others[name] for name in ids if name in others}
+
+
+def not_read(paths: Iterable[Path]) -> str:
+    return (
+        f"The format of {some(path.name for path in paths)} is not read. Convert such slides to "
+        "pyramidal TIFF or SVS, as the scanner's software can, or give their `features`."
+    )
+
+
+def refuse_unread(folder: Path) -> None:
+    """For a folder in which no slide was found."""
+    if unread := [path for path in _walk(folder) if _ends(path, UNREAD_SUFFIXES)]:
+        raise Refusal(f"the folder {folder} holds no slide that can be used. {not_read(unread)}")
+
+
 def files_by_id(folder: Path, suffixes: tuple[str, ...]) -> Files:
     """The files at any depth below a folder that end in one of `suffixes`, as in `a.svs.xml`."""
     paths = (path for path in _walk(folder) if _ends(path, suffixes))
@@ -45,6 +98,8 @@ def slide_files(folder: Path) -> Files:
         for path in _walk(folder)
         if _ends(path, suffixes)
     )
+    if not paths:
+        refuse_unread(folder)
     found = _grouped(((path.name, path) for path in paths), folder, suffixes)
     return {
         name: [path for path in twins if not _ends(path, PICTURE_SUFFIXES)] or twins

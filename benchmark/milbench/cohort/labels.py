@@ -3,12 +3,12 @@
 import re
 import sys
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from difflib import SequenceMatcher
 from itertools import combinations, islice
 
-from milbench.errors import Refusal, suggest
+from milbench.errors import Refusal, some, suggest
 
 MOST_COMPARED = 100
 MISSING = frozenset(
@@ -17,6 +17,15 @@ MISSING = frozenset(
     | {".", "n.d.", "not evaluated", "[not evaluated]", "not applicable", "[not applicable]"}
     | {"#ref!", "#div/0!", "#value!", "#name?", "#num!", "#null!"}  # a spreadsheet's errors
 )
+PLACEHOLDER = re.compile(
+    r"(?:(?:data |test )?(?:not|cannot be) (?:available|reported|evaluated|evaluable|applicable"
+    r"|assessed|determined|performed|tested|done|specified|stated|recorded|known|collected"
+    r"|submitted|provided|allowed to collect)|unknown|missing|unspecified|unavailable|discrepancy"
+    r"|no data|pending)(?:[ /|]+|$)"
+)
+BRACKETED = re.compile(r"(\[[a-z /]+\]\|?)+")  # TCGA's way to say why there is no value
+STAGING = re.compile(r"(y?[cp])?[tnmgr]|(stage|grade) ")
+GENOTYPE = re.compile(r"(?:([a-hj-z])\W?\1\W?)+")
 
 
 def fold_label(text: str) -> str:
@@ -28,6 +37,11 @@ def fold_label(text: str) -> str:
     folded = folded.removesuffix(" 00:00:00")  # a workbook's dates are times
     whole = re.fullmatch(r"([-+]?\d+)([.,]0{1,2})?", folded)
     return str(int(whole[1])) if whole else folded
+
+
+def is_missing(folded: str) -> bool:
+    words = folded.replace("_", " ").strip(" '[]()")
+    return folded in MISSING or folded == "'--" or bool(words and not PLACEHOLDER.sub("", words))
 
 
 def class_names(labels: Iterable[str]) -> dict[str, str]:
@@ -42,9 +56,33 @@ def class_names(labels: Iterable[str]) -> dict[str, str]:
 def classes_in(column: Iterable[str]) -> dict[str, str]:
     """The same of a whole column, less missing values. Among plus signs, `-` is a class."""
     names = class_names(column)
-    known = names.keys() - MISSING
+    known = {label for label in names if not is_missing(label)}
+    known = {label for label in known if not BRACKETED.fullmatch(label)} or known
+    # Beside N0 or Stage II, NX and Stage X say that it could not be assessed.
+    scales = {scale[1] for label in known if (scale := re.match(r"(\D+?)(\d|(?<= )[iv])", label))}
+    known -= {scale + "x" for scale in scales if STAGING.fullmatch(scale)}
     signed = "+" in known or (known and all(label.endswith("+") for label in known))
     return {k: name for k, name in names.items() if k in known or (signed and k == "-")}
+
+
+def spellings(cells: Iterable[str]) -> list[list[str]]:
+    """The ways in which each value is written, of those that have several."""
+    written = defaultdict(set)
+    for cell in cells:
+        written[fold_label(cell)].add(" ".join(cell.split()))
+    return sorted(sorted(ways) for ways in written.values() if len(ways) > 1)
+
+
+def listed(alike: Iterable[Iterable[str]]) -> str:
+    return some((" = ".join(f"'{way}'" for way in ways) for ways in alike), 5, "; ")
+
+
+def case_may_matter(ways: list[str]) -> bool:
+    """It does not in `Tumor` and `tumor`, but does in the genotypes `AA`, `Aa` and `aa`."""
+    cases = {"".join(filter(str.isalpha, way)) for way in ways}
+    folded = fold_label(ways[0])
+    short = len(folded) == 2 and folded not in ("no", "wt", "ii", "iv")
+    return len(cases) > 1 and bool(GENOTYPE.fullmatch(folded) or (short and len(cases) > 2))
 
 
 def look_alike(names: dict[str, str]) -> list[str]:

@@ -7,13 +7,25 @@ import polars as pl
 
 from milbench.cohort.dataset import PATIENT_COLUMNS, Dataset
 from milbench.cohort.labels import MISSING
-from milbench.cohort.tables import Table, fold_column
+from milbench.cohort.tables import Table, fold_column, words_of
 from milbench.errors import Refusal
 
 LIKELY_COLUMN = re.compile(r"patient|subject|person(?!al)|^case", re.IGNORECASE)
 PERSON = re.compile(r"patient|subject|person(?!al)|participant|donor|mrn", re.IGNORECASE)
 PERSON_ID = re.compile(r"(patient|subject)[\W_]*([gu]?u?id|code|key|num|ref|pseudo|#)", re.I)
 TRAIT = re.compile(r"(?<![a-z])age|age$|year|birth|weight|height|bmi|surviv", re.IGNORECASE)
+ID_NAME = re.compile(r"id\b|ident|code|key|name|number|num\b|no\b|nr\b|ref|pseudo|#", re.I)
+ID_WORD = r"(?:[gu]?u?id|identifier|(?:bar)?code|key|num(?:ber|mer|ero)?|no|nr|ref|hash|name|#)"
+PERSON_WORD = r"(?:patient(?:en)?|subject|participant|donor|person|individual|proband|animal|mouse)"
+PEOPLE = re.compile(
+    rf"(?:anon\w*?|pseudo\w*?|study)?"
+    rf"(?:(?:{ID_WORD})?{PERSON_WORD}s?(?:{ID_WORD})?|(?:pt|pat|subj){ID_WORD}|{ID_WORD}pat)"
+)
+DESCRIPTION = re.compile(
+    r"age|batch|date|day|year|scanner|stain|site|hospital|cent(er|re)|institution|fold|split"
+    r"|label|class|diagnos[ie]s|(sub|histo)?type|histology|morphology|icd|oncotree|grade|stage"
+    r"|score|gleason"
+)
 MOST_CASES_EACH = 10
 
 
@@ -56,6 +68,20 @@ def usual_column(table: Table, among: Collection[str]) -> str | None:
     return None if doubtful or people_beside_cases(table, among) else found
 
 
+def is_usual(column: str) -> bool:
+    return fold_column(column) in map(fold_column, PATIENT_COLUMNS)
+
+
+def names_people(column: str) -> bool:
+    """As `donor_no` and `Pt ID` do, and `donor_age` does not."""
+    return bool(PEOPLE.fullmatch(fold_column(column)))
+
+
+def describes_slides(column: str) -> bool:
+    """Such a column may follow the label closely, in a cohort with one slide for each patient."""
+    return any(map(DESCRIPTION.fullmatch, words_of(column)))
+
+
 def is_case(column: str) -> bool:
     return fold_column(column).startswith("case")
 
@@ -71,7 +97,8 @@ def _divides(table: Table, column: str, groups: str) -> bool:
 
 
 def _pairs(table: Table, case: str, who: str) -> pl.DataFrame:
-    pairs = table.select(case=case, who=who).select(pl.col("case", "who").str.to_lowercase())
+    pairs = pl.DataFrame({"case": table.cells(case), "who": table.cells(who)})
+    pairs = pairs.select(pl.all().str.to_lowercase())
     return pairs.unique().filter(~pl.any_horizontal(pl.all().is_in(MISSING)))
 
 

@@ -19,6 +19,7 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 MAX_BYTES = 2**30
 MAX_ROWS = 2_000_000
 MAX_CELLS = 100_000_000
+SAVE_AS_UTF8 = "Save it as 'CSV UTF-8' or .xlsx."
 FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,7})"[^<>]*(?<!/)>')
 
 Rows = Iterable[Sequence[str]]
@@ -37,7 +38,9 @@ def readings(path: Path, sheet: str | None) -> dict[str, Callable[[], Rows]]:
         frame = pl.DataFrame([*_text_columns(scan.select(~pl.selectors.nested()).collect())])
         rows = [frame.columns, *_as_text(frame)]
         return {"": lambda: rows}
-    text = path.read_text(encoding="utf-8-sig")
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise Refusal(f"{path.name} is not UTF-8 text. {SAVE_AS_UTF8}")
     lines = text.count("\n") or 1
     _check_shape(path, lines, max(map(text.count, SEPARATORS)) // lines + 1)
     return {separator: partial(_text_rows, text, separator) for separator in SEPARATORS}
@@ -50,7 +53,7 @@ def _text_rows(text: str, separator: str) -> Rows:
 def check_quotes(path: Path, separator: str) -> None:
     """A quote that is left open takes the rows below it into its cell, without an error."""
     number = 1
-    with path.open(encoding="utf-8-sig") as file:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
         try:
             for row in csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True):
                 if any(_holds_rows(cell, separator, len(row)) for cell in row):

@@ -10,8 +10,8 @@ import polars as pl
 
 from milbench.cohort.cohort import Cohort
 from milbench.cohort.dealing import deal_patients, deal_sites, set_aside
-from milbench.cohort.split_file import PARTS, read_split_files
-from milbench.cohort.supplied import checked_splits
+from milbench.cohort.split_file import PARTS, Listed, read_split_files
+from milbench.cohort.supplied import by_slide, checked_splits
 from milbench.errors import Problems, Refusal, count, some
 from milbench.options import Option
 
@@ -90,6 +90,27 @@ class Supplied(Scheme):
         Literal["refuse", "repair"],
         Option("repair keeps a patient in test, or else in val, and drops their other slides"),
     ] = "refuse"
+    test_on: Annotated[
+        Literal["test", "val"], Option("val scores that part, of splits that have no test part")
+    ] = "test"
+
+    def with_test_part(self, listed: Listed) -> Listed:
+        """A part that is scored must not also choose the epoch, so `val` becomes `test`."""
+        for split, entries in listed.items():
+            val, test = ({name for name, at in entries if at == part} for part in ("val", "test"))
+            repaired = test and self.leaks == "repair"
+            if self.test_on == "test" and val and test in (val, set()) and not repaired:
+                raise Refusal(
+                    f"split {split}: its test part is {'the same as val' if test else 'empty'}. "
+                    "To score the val part, set `test_on: val` in `splits`. It then no longer "
+                    "chooses the epoch; `validation: 0.2` sets training patients aside for that."
+                )
+            if self.test_on == "val" and test not in (val, set()):
+                raise Refusal(f"split {split} has a test part. Remove `test_on` from `splits`.")
+        return {
+            split: [(name, "test" if at == self.test_on else at) for name, at in entries]
+            for split, entries in listed.items()
+        }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +123,8 @@ class FromFile(Supplied):
     )
 
     def divide(self, name: str, cohort: Cohort, seed: int) -> Iterator[tuple[str, Parts]]:
-        listed = read_split_files(self.path, name)
+        listed, unit = read_split_files(self.path, name)
+        listed = by_slide(self.with_test_part(listed), cohort, unit)
         yield from checked_splits(
             listed, cohort, skip=self.missing == "skip", repair=self.leaks == "repair"
         ).items()
@@ -121,7 +143,9 @@ class FromColumn(Supplied):
                 f"the column '{self.column}' must say train, val or test, not {some(unknown)}."
             )
         listed = {"fixed": [(slide, PARTS[cell.casefold()]) for slide, cell in cells.items()]}
-        yield from checked_splits(listed, cohort, skip=False, repair=self.leaks == "repair").items()
+        yield from checked_splits(
+            self.with_test_part(listed), cohort, skip=False, repair=self.leaks == "repair"
+        ).items()
 
 
 SCHEMES: dict[str, type[Scheme]] = {

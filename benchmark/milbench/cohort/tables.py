@@ -12,10 +12,11 @@ from zipfile import BadZipFile
 import fastexcel
 import polars as pl
 
-from milbench.cohort.readings import WORKBOOKS, check_quotes, readings
+from milbench.cohort.readings import SAVE_AS_UTF8, WORKBOOKS, check_quotes, readings
 from milbench.errors import Refusal, describe, some, suggest
 
 ROWS_ABOVE_HEADER = 30
+UNDECODED = "\N{REPLACEMENT CHARACTER}"
 # A spreadsheet runs a cell that starts like this, so our own tables put an apostrophe before it.
 FORMULA_START = r"'*[=+\-@\t\r]"
 
@@ -38,6 +39,17 @@ class Table:
             f"Only the sheet '{self.sheets[0]}' of {self.path.name} is read, not {some(others)}."
         ]
 
+    @property
+    def notices(self) -> list[str]:
+        rows = [str(number) for number, cells in self.rows if UNDECODED in "".join(cells)]
+        places = ["its header"] * (UNDECODED in "".join(self.header))
+        places += [f"row {some(rows, 5)}"] * bool(rows)
+        undecoded = (
+            f"{self.path.name} has bytes that are not UTF-8 in {' and '.join(places)}. "
+            "No id or label has any."
+        )
+        return self.sheet_notices + [undecoded] * bool(places)
+
     def find(self, names: Sequence[str], among: Iterable[str] | None = None) -> str | None:
         """The first of these columns that exists, ignoring case, spaces and punctuation."""
         folded = [(c, fold_column(c)) for c in (self.header if among is None else among)]
@@ -54,6 +66,8 @@ class Table:
         if (found := self.find(names)) is None:
             hint = suggest(names[0], filter(None, self.header))
             sheets = "".join(f" {each} `sheet` names another." for each in self.sheet_notices)
+            if UNDECODED in "".join(self.header):
+                hint += f" Its header is not UTF-8 text. {SAVE_AS_UTF8}"
             raise Refusal(f"{self.path.name} has no column '{names[0]}'. {remedy}{hint}{sheets}")
         return found
 
@@ -64,10 +78,20 @@ class Table:
         )
         return text.str.normalize("NFC").str.strip_chars().str.replace(f"^'({FORMULA_START})", "$1")
 
+    def exact_cells(self, column: str) -> pl.Series:
+        """For a column that results depend on, where two values may differ in a lost letter."""
+        cells = self.cells(column)
+        if damaged := [self.rows[at][0] for at in cells.str.contains(UNDECODED).arg_true()]:
+            raise Refusal(
+                f"{self.path.name} is not UTF-8 text in row {some(damaged)} of the column "
+                f"'{column}'. {SAVE_AS_UTF8}"
+            )
+        return cells
+
     def select(self, **columns: str | None) -> pl.DataFrame:
         """`row`, and the named columns as trimmed text. A column named None comes out null."""
         return pl.DataFrame({"row": [number for number, _ in self.rows]}).with_columns(
-            (pl.lit(None, pl.String) if column is None else self.cells(column)).alias(name)
+            (pl.lit(None, pl.String) if column is None else self.exact_cells(column)).alias(name)
             for name, column in columns.items()
         )
 
@@ -102,15 +126,15 @@ def find_table(
         if not headers:
             tops = (next(filter(any, reading()), ["nothing"]) for reading in ways.values())
             first = (cell[:60] for cell in max(tops, key=len))
-            raise Refusal(f"{path.name} {lack}Its first row holds: {some(first)}.")
+            shown = some(first)
+            hint = f" It is not UTF-8 text. {SAVE_AS_UTF8}" * (UNDECODED in shown)
+            raise Refusal(f"{path.name} {lack}Its first row holds: {shown}.{hint}")
         # The first sheet that has a header; or the separator that gives the first and widest.
         if not (workbook := path.suffix.lower() in WORKBOOKS):
             headers.sort(key=lambda each: (each[0], -len(each[2])))
         start, name, header = headers[0]
         numbered = islice(enumerate(ways[name](), 1), start, None)
         rows = [(number, cells) for number, cells in numbered if "".join(cells).strip()]
-    except UnicodeDecodeError as error:
-        raise Refusal(f"{path.name} is not UTF-8 text. Save it as 'CSV UTF-8' or .xlsx.") from error
     except (
         OSError,
         BadZipFile,
@@ -149,6 +173,18 @@ def mapped(column: str, function: Callable[[str], str | None]) -> pl.Expr:
         return pl.Series([results.get(cell) for cell in cells], dtype=pl.String)
 
     return pl.col(column).map_batches(apply, pl.String)
+
+
+def lacks_header(path: Path, cell: str) -> Refusal:
+    return Refusal(
+        f"{path.name} has no header: its first row holds the id '{cell}'. Add a row above it that "
+        "names the columns, such as slide_id, patient_id and label, and use those in `columns`."
+    )
+
+
+def words_of(column: str) -> list[str]:
+    """As in `tumor_site`, `Tumor Site` and `TumorSite`."""
+    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column).casefold())
 
 
 def fold_column(name: str) -> str:

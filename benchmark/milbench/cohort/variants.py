@@ -8,11 +8,12 @@ from typing import Annotated, Any
 
 import polars as pl
 
-from milbench.cohort.cohort import Cohort
+from milbench.cohort.cohort import NAME_PATIENTS, Cohort, possibly_shared
 from milbench.cohort.dataset import Stains, Where
 from milbench.cohort.dealing import shuffle_key
-from milbench.cohort.labels import class_names, fold_label, wanted_values
+from milbench.cohort.labels import class_names, fold_label, listed, spellings, wanted_values
 from milbench.cohort.patients import check_one_label_each, in_one_spelling, people
+from milbench.cohort.polarity import positive_of
 from milbench.cohort.splits import Parts
 from milbench.errors import Refusal, some
 from milbench.options import Option
@@ -53,6 +54,7 @@ def unite(cohorts: dict[str, Cohort]) -> Cohort:
         cohort.named().with_columns(pl.col("slide_id").replace_strict(ids[name]))
         for name, cohort in cohorts.items()
     )
+    alike = spellings(rows["patient_id"])
     labels = pl.Series([fold_label(label) for label in rows["label"]])
     rows = rows.with_columns(in_one_spelling(), in_one_spelling("site"), folded=labels)
     distinct = rows.unique(["slide_id", "patient_id", "folded"], keep="first", maintain_order=True)
@@ -66,15 +68,24 @@ def unite(cohorts: dict[str, Cohort]) -> Cohort:
             for slide, cell in cohort.column(name).items()
         }
 
+    def possible_names() -> pl.DataFrame:
+        return pl.concat(c.possible_names() for c in cohorts.values() if c.possible_names)
+
     paths = {ids[n][slide]: path for n, c in cohorts.items() for slide, path in c.files.items()}
     whole = replace(
         next(iter(cohorts.values())),
         files=paths,
         column=column,
         left_out=frozenset().union(*(cohort.left_out for cohort in cohorts.values())),
+        hospitals={ids[n][s]: at for n, c in cohorts.items() for s, at in c.hospitals.items()},
+        listed_patients=frozenset().union(*(c.listed_patients for c in cohorts.values())),
+        assumes_patients=any(cohort.assumes_patients for cohort in cohorts.values()),
+        possible_names=possible_names,
     )
     hidden = {name for cohort in cohorts.values() for name in cohort.hidden}
     united = _relabelled(distinct.drop("folded"), whole, hidden)
+    if alike:
+        united.notices.append(f"Taken for one patient: {listed(alike)}.")
     if united.patient_bags:
         check_one_label_each(united.slides)
     return united
@@ -113,6 +124,12 @@ def _check_one_id_each(first: Cohort, second: Cohort) -> None:
             f"its datasets have different ids for patients whose slides' ids name the same one: "
             f"{some(torn, 5)}. Give them one id, as with `patient_pattern`."
         )
+    pairs = possibly_shared(first, second)
+    if torn := [f"{a} and {b}" for a, b in pairs if fold_label(a) != fold_label(b)]:
+        raise Refusal(
+            f"its datasets may share patients, for their ids or another column agree: "
+            f"{some(torn, 5)}. To settle it, {NAME_PATIENTS}"
+        )
 
 
 def _relabelled(rows: pl.DataFrame, like: Cohort, hidden: Iterable[str]) -> Cohort:
@@ -128,12 +145,16 @@ def _relabelled(rows: pl.DataFrame, like: Cohort, hidden: Iterable[str]) -> Coho
     labels = pl.Series([order.index(fold_label(label)) for label in rows["label"]])
     slides = rows.with_columns(label=labels).sort("slide_id")
     files = {slide: like.files[slide] for slide in slides["slide_id"]}
+    positive = None
+    if len(learned) == 2:
+        positive = learned.index(named) if named in learned else positive_of(learned)
     return replace(
         like,
         slides=slides,
         files=files,
         classes=list(names.values()),
-        positive=None if len(learned) > 2 else learned.index(named) if named in learned else 1,
+        positive=positive,
+        hospitals={slide: at for slide, at in like.hospitals.items() if slide in files},
         hidden=frozenset(name for folded, name in names.items() if folded in hidden),
         notices=[],
         column=lambda name: {s: cell for s, cell in like.column(name).items() if s in files},

@@ -123,7 +123,7 @@ def _dataset_lines(dataset: Dataset, guess: Guess, home: Path) -> list[str]:
     if columns.site:
         lines.append(f"      site: {_scalar(columns.site)} # shown against the label")
     lines += [
-        "    # positive: CLASS # of two classes; by default the last in order",
+        "    # positive: CLASS # of two classes; the one that sensitivity refers to",
         "    # where: {COLUMN: VALUE} # keeps only these rows",
         "    # missing: skip # leaves out rows without a file",
     ]

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import polars as pl
+
 from milbench.analysis.sites import site_by_label, site_warning
 from milbench.cohort.cohort import Cohort
 from milbench.cohort.dataset import Columns
@@ -82,14 +84,27 @@ class Prepared:
 
     def notices(self) -> list[str]:
         cohort = self.cohort
-        sites = site_warning(site_by_label(cohort.named(), cohort.classes))
-        found = [*cohort.notices, *self.typed.notices, sites, *self._on_regions()]
+        found = [*cohort.notices, *self.typed.notices, self._on_sites(), *self._on_regions()]
         unused = sorted(cohort.files.keys() - self._used)
         if unused and not (self.subset_of or self.other_for):
             found.append(f"In no split: {count(len(unused), 'slide')} ({some(unused, 5)}).")
         if odd := [f"{name} ({s.oddity})" for name, s in self.sources.items() if s.oddity]:
             found.append(f"The stated resolution is used, against the objective: {some(odd, 3)}.")
         return [notice for notice in found if notice]
+
+    def _on_sites(self) -> str | None:
+        """The study may have named a scanner or an organ as its site, and not the hospital."""
+        slides, classes = self.cohort.named(), self.cohort.classes
+        if warning := site_warning(site_by_label(slides, classes)):
+            return warning
+        hospitals = pl.Series(
+            [self.cohort.hospitals.get(s) for s in slides["slide_id"]], dtype=pl.String
+        )
+        warning = site_warning(site_by_label(slides.with_columns(site=hospitals), classes))
+        return warning and (
+            f"{warning} This is of the hospitals ({some(hospitals.drop_nulls().unique().sort(), 3)}), "
+            f"not of '{self.columns.site}'. Remove `site` from `columns` to use them."
+        )
 
     def _on_regions(self) -> list[str]:
         if not self.outlines or not (bare := sorted(self.sources.keys() - self.outlines.keys())):
