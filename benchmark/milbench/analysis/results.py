@@ -86,6 +86,12 @@ class Results:
     def dataset(self, name: str) -> dict[str, Any]:
         return self.datasets.row(by_predicate=pl.col("dataset") == name, named=True)
 
+    def with_positive_class(self, table: pl.DataFrame) -> pl.DataFrame:
+        """Adds the class that sensitivity refers to in each row's dataset, if it has two."""
+        name = pl.col("classes").list.get(pl.col("positive"))
+        classes = self.datasets.select("dataset", positive_class=name)
+        return table.join(classes, "dataset", "left", maintain_order="left")
+
     def only(self, *conditions: pl.Expr) -> Self:
         """The runs that meet conditions on the configuration's columns, and what goes with them."""
         runs = self.runs.filter(*conditions)

@@ -51,7 +51,7 @@ def matching_names(ids: Collection[str], on_disk: Collection[str]) -> dict[str, 
     rows, spare = set(ids) - set(on_disk), set(on_disk) - set(ids)
     endings = Counter(found[0] for name in rows | spare if (found := EXTENSION.search(name)))
     suffixes = (*UNREAD_SUFFIXES, *(ending for ending, uses in endings.items() if uses > 1))
-    names = {}
+    names: dict[str, str] = {}
     for own, others in ((rows, spare), (spare, rows)):
         stems = {name: _without(name, suffixes) for name in own}
         uses = Counter(stems.values())

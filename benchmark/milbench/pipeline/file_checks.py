@@ -1,31 +1,41 @@
 """What shows only once the files have been read: copies of one slide, and corrupt tiles."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from milbench.errors import Problems, count, some
+from milbench.features import copies
+from milbench.study.feature_sets import FeatureSet
+from milbench.study.inventory import Inventory
 from milbench.study.plan import Plan
 from milbench.study.prepared import Prepared
 
-Copies = list[tuple[Prepared, str]]
+# Tiles are the same if they differ by this share of the distance between a bag's own tiles.
+# Saving features again only rounds them, but saving a slide again may compress it anew.
+ROUNDED, RECOMPRESSED = 0.05, 0.4
+LOST_TILES = 0.1
+
+
+class Slide(NamedTuple):
+    dataset: Prepared
+    name: str
+
+
+Copies = list[Slide]
 
 
 def refuse_copies_across_parts(plan: Plan) -> None:
-    """One file under two ids is a leak that no table shows."""
-    problems = Problems()
-    for name, dataset in plan.datasets.items():
-        trained_on = dataset.external_for or name
-        others = [other for other, each in plan.datasets.items() if each.other_for == trained_on]
-        copies = _copies(
-            [plan.datasets[each] for each in dict.fromkeys([name, trained_on, *others])]
-        )
-        leaks = [alike for alike in copies if any(_apart(alike, split) for split in dataset.splits)]
-        if named := [" = ".join(slide for _, slide in alike[:3]) for alike in leaks]:
-            problems.add(
-                f"dataset {name}: identical files lie in different parts of a split: "
-                f"{some(named, 5)}. Remove the copies from the table, or give them one patient."
-            )
-    problems.refuse_if_any()
+    """One file under two ids is a leak that no table shows. This needs no features."""
+    _refuse(plan, "identical files", partial(_identical_files, plan))
+
+
+def refuse_equal_bags_across_parts(plan: Plan) -> None:
+    """The same for files whose bytes differ, as far as their features are in the store."""
+    _refuse(plan, "slides with the same features", partial(_equal_bags, plan))
 
 
 def damage_notices(plan: Plan) -> Iterator[str]:
@@ -40,15 +50,72 @@ def damage_notices(plan: Plan) -> Iterator[str]:
         yield f"Corrupt tiles were left out of {named}. The feature files hold their corners."
 
 
-def _copies(datasets: list[Prepared]) -> list[Copies]:
+def _refuse(plan: Plan, what: str, find: Callable[[list[str]], Iterable[Copies]]) -> None:
+    problems = Problems()
+    for name, dataset in plan.datasets.items():
+        trained_on = dataset.external_for or name
+        others = [other for other, each in plan.datasets.items() if each.other_for == trained_on]
+        leaks = find(list(dict.fromkeys([name, trained_on, *others])))
+        if named := sorted(" = ".join(slide.name for slide in alike[:3]) for alike in leaks):
+            remedy = "Remove the copies from the table, or give them one patient."
+            problems.add(
+                f"dataset {name}: {what} lie in different parts of a split: {some(named, 5)}. "
+                + ("Remove the copies from one table." if dataset.external_for else remedy)
+            )
+    problems.refuse_if_any()
+
+
+def _identical_files(plan: Plan, names: list[str]) -> list[Copies]:
     by_digest = defaultdict(list)
-    for dataset in datasets:
+    for dataset in (plan.datasets[name] for name in names):
         for slide, source in dataset.sources.items():
             if source.status == "ok":
-                by_digest[source.digest].append((dataset, slide))
-    return [alike for alike in by_digest.values() if len(alike) > 1]
+                by_digest[source.digest].append(Slide(dataset, slide))
+    return [alike for alike in by_digest.values() if len(alike) > 1 and _apart(alike)]
 
 
-def _apart(copies: Copies, split: str) -> bool:
-    parts = {"train" if own.other_for else own.splits[split].get(slide) for own, slide in copies}
-    return len(parts - {None}) > 1
+def _equal_bags(plan: Plan, names: list[str]) -> Iterator[Copies]:
+    inventory, path = plan.inventory, plan.inventory.output.features
+    stored = [
+        (Slide(plan.datasets[features.dataset], slide), key, header.tiles)
+        for features in _comparable(plan.feature_sets, names)
+        for slide, source in features.usable().items()
+        if (header := inventory.header(key := features.key(source)))
+    ]
+    if len(stored) < 2:
+        return
+    slides, keys, tiles = zip(*stored, strict=True)
+    sketches = [_once(inventory, key, "sketch", partial(copies.sketch, path(key))) for key in keys]
+    pairs, usual = copies.close_pairs(np.array(sketches))
+    limit = ROUNDED if plan.datasets[names[0]].ready_made else RECOMPRESSED
+    for a, b in pairs:
+        if abs(tiles[a] - tiles[b]) <= LOST_TILES * tiles[a] and _apart([slides[a], slides[b]]):
+            measure = partial(copies.tile_distances, path(keys[a]), path(keys[b]))
+            across, spacing = _once(inventory, f"{keys[a]} {keys[b]}", "tile distances", measure)
+            # A bag of one tile has only the other bags to be measured against.
+            if across <= (limit * spacing if spacing else ROUNDED * usual):
+                yield [slides[a], slides[b]]
+
+
+def _comparable(feature_sets: list[FeatureSet], names: list[str]) -> list[FeatureSet]:
+    """One for each dataset, of the same encoder and stain. A copy shows under any of them."""
+    alike = defaultdict(list)
+    for features in feature_sets:
+        if features.dataset in names:
+            alike[features.names["encoder"], features.stain.label, features.split].append(features)
+    return max(alike.values(), key=len, default=[])
+
+
+def _once(inventory: Inventory, key: str, fact: str, measure: Callable[[], Any]) -> Any:
+    """So that a rerun reads no features."""
+    if (known := inventory.digests.recall(key, fact)) is None:
+        inventory.digests.remember(key, known := measure(), fact)
+    return known
+
+
+def _apart(alike: Copies) -> bool:
+    def part(slide: Slide, split: str) -> str | None:
+        return "train" if slide.dataset.other_for else slide.dataset.splits[split].get(slide.name)
+
+    splits = alike[0].dataset.splits
+    return any(len({part(slide, split) for slide in alike} - {None}) > 1 for split in splits)

@@ -39,7 +39,9 @@ def report(
         write_text(marker, "")
         write_outputs(output, analysis)
         show_results(output, analysis, terminal)
-    return Outcome(analysis.summary, analysis.results.failures)
+    return Outcome(
+        analysis.results.with_positive_class(analysis.summary), analysis.results.failures
+    )
 
 
 def ui(folder: Path, port: int, browser: bool, terminal: Terminal) -> None:

@@ -66,12 +66,12 @@ def write_outputs(output: OutputFolder, analysis: Analysis) -> None:
     from milbench.reporting.page import write_report  # matplotlib, only if there is work for it
 
     results = analysis.results
-    write_table(output.root / "results.parquet", results.runs)
+    write_table(output.root / "results.parquet", results.with_positive_class(results.runs))
     write_table(output.root / "predictions.parquet", results.predictions)
     write_table(output.root / "splits.csv", results.splits)
     write_table(output.root / "slides.csv", results.slides)
-    write_table(output.root / "summary.csv", analysis.summary)
-    write_table(output.root / "comparisons.csv", analysis.comparisons)
+    write_table(output.root / "summary.csv", results.with_positive_class(analysis.summary))
+    write_table(output.root / "comparisons.csv", results.with_positive_class(analysis.comparisons))
     write_report(output, analysis)
 
 

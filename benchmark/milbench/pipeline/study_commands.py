@@ -9,6 +9,7 @@ from milbench.analysis.results import slide_failures
 from milbench.errors import Refusal, count
 from milbench.pipeline import describe, plan_text
 from milbench.pipeline.extraction import Extractor, extract
+from milbench.pipeline.file_checks import refuse_equal_bags_across_parts
 from milbench.pipeline.gans import fit_gans
 from milbench.pipeline.manifest import write_manifest
 from milbench.pipeline.outcome import Outcome
@@ -27,6 +28,7 @@ ROWS_SHOWN = 40
 
 def check(study: Path, terminal: Terminal, preview: bool = False) -> Outcome:
     plan = make_plan(study)
+    refuse_equal_bags_across_parts(plan)
     table = plan_text.plan_table(plan)
     plan_text.show_plan(plan, terminal)
     terminal.table(table.columns, table.head(ROWS_SHOWN).rows())
@@ -87,7 +89,7 @@ def run(
             terminal.say("Every run is already trained.")
         cluster.close()
         results = publish(output, manifest, terminal, plan.study.mlflow.uri, rebuild=False).results
-    return Outcome(results.runs, results.failures)
+    return Outcome(results.with_positive_class(results.runs), results.failures)
 
 
 @contextmanager

@@ -43,7 +43,10 @@ def leaderboard(view: DatasetView) -> Section | None:
         {axis: row[axis] for axis in view.axes}
         | {"runs": row["n"], view.metric_title: mean_and_sd(row), "95% interval": interval(row)}
         | {"p against best": p_value(row["p_holm"]) if place else ""}
-        | {metric_title(m): mean_and_sd(cells[*(row[c] for c in CONFIGURATION), m]) for m in others}
+        | {
+            view.title_of(m): mean_and_sd(cells[*(row[c] for c in CONFIGURATION), m])
+            for m in others
+        }
         for place, row in enumerate(ranked.rows(named=True))
     )
     top = scored.head(MOST_LINES).with_columns(
@@ -155,7 +158,7 @@ def all_metrics(view: DatasetView) -> Section | None:
     shown = pl.DataFrame(
         {axis: row[axis] for axis in view.axes}
         | {
-            metric_title(own["metric"]): _with_count(own, row["n"])
+            view.title_of(own["metric"]): _with_count(own, row["n"])
             for own in cells[*(row[c] for c in CONFIGURATION)]
         }
         for row in view.ranking.rows(named=True)
@@ -163,7 +166,8 @@ def all_metrics(view: DatasetView) -> Section | None:
     text = (
         "Metrics count slides. Those by patient take the mean probabilities of a patient's slides."
     )
-    return Section("All metrics", text, [Table("metrics", shown, summary)])
+    table = Table("metrics", shown, view.results.with_positive_class(summary))
+    return Section("All metrics", text, [table])
 
 
 def across_datasets(analysis: Analysis) -> list[Section]:

@@ -8,7 +8,7 @@ import polars as pl
 from milbench.analysis.results import CONFIGURATION, Results
 from milbench.analysis.summary import SIGNIFICANCE, Analysis
 from milbench.reporting.text import metric_title, name_of, varying
-from milbench.training.classification import lower_is_better
+from milbench.training.classification import BINARY_METRICS, BY_PATIENT, lower_is_better
 
 Row = dict[str, Any]
 LEADERS = 4
@@ -19,8 +19,10 @@ class DatasetView:
         self.analysis, self.name = analysis, dataset
         self.results = analysis.results.only(pl.col("dataset") == dataset)
         self.metric = self.results.primary
-        self.metric_title = metric_title(self.metric)
         self.classes: list[str] = self.results.dataset(dataset)["classes"]
+        positive = self.results.dataset(dataset)["positive"]
+        self.positive: str | None = None if positive is None else self.classes[positive]
+        self.metric_title = self.title_of(self.metric)
         self.scores = analysis.scores.filter(dataset=dataset, metric=self.metric)
         self.comparisons = analysis.comparisons.filter(dataset=dataset, metric=self.metric)
         self.axes = varying(self.results.runs)
@@ -43,6 +45,12 @@ class DatasetView:
             row["name"]: self.results.only(*(pl.col(c) == row[c] for c in CONFIGURATION))
             for row in self.ranking.drop_nulls("mean").head(LEADERS).rows(named=True)
         }
+
+    def title_of(self, metric: str) -> str:
+        """With the positive class, where the metric depends on which one that is."""
+        sided = metric.removeprefix(BY_PATIENT) in (*BINARY_METRICS, "average_precision")
+        named = sided and self.positive is not None
+        return metric_title(metric) + f" (positive: {self.positive})" * named
 
     def name_of(self, row: Row) -> str:
         return name_of(row, self.axes)

@@ -25,12 +25,7 @@ def curves(view: DatasetView) -> Section | None:
     found = {name: c for name, own in view.leaders.items() if (c := predictions.mean_curves(own))}
     if not found:
         return None
-    positive = view.results.dataset(view.name)["positive"]
-    of = (
-        "each class against the rest"
-        if positive is None
-        else f"{view.classes[positive]} as positive"
-    )
+    of = "each class against the rest" if view.positive is None else f"{view.positive} as positive"
     text = f"The leading configurations, averaged over runs, with {of}."
     plot = Plot("curves", partial(figures.roc_and_precision, found))
     return Section("ROC and precision-recall curves", text, [plot])

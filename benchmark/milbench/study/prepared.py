@@ -101,9 +101,10 @@ class Prepared:
             [self.cohort.hospitals.get(s) for s in slides["slide_id"]], dtype=pl.String
         )
         warning = site_warning(site_by_label(slides.with_columns(site=hospitals), classes))
+        named = some(hospitals.drop_nulls().unique().sort(), 3)
         return warning and (
-            f"{warning} This is of the hospitals ({some(hospitals.drop_nulls().unique().sort(), 3)}), "
-            f"not of '{self.columns.site}'. Remove `site` from `columns` to use them."
+            f"{warning} The sites here are the hospitals ({named}), "
+            f"not '{self.columns.site}'. Remove `site` from `columns` to use them."
         )
 
     def _on_regions(self) -> list[str]:
