@@ -32,15 +32,25 @@ def _directions(width: int) -> np.ndarray:
     return np.random.RandomState(0).normal(size=(width, SKETCH_WIDTH)) / np.sqrt(SKETCH_WIDTH)
 
 
-def close_pairs(sketches: np.ndarray) -> tuple[set[tuple[int, int]], float]:
-    """Pairs that are much closer than neighbouring bags usually are, and that usual distance."""
-    tree, nearest = KDTree(sketches), min(NEIGHBOURS + 1, len(sketches))
-    sample = sketches[:: max(1, len(sketches) // SKETCHES_SAMPLED)]
-    usual = float(np.median(tree.query(sample, [nearest])[0]))
-    _, found = tree.query(sketches, range(1, nearest + 1), distance_upper_bound=usual / 2 + 1e-12)
-    rows, columns = np.nonzero(found < len(sketches))
-    pairs = zip(rows.tolist(), found[rows, columns].tolist(), strict=True)
-    return {(min(pair), max(pair)) for pair in pairs if pair[0] != pair[1]}, usual
+class Neighbourhood:
+    """Which bags lie close together, by their sketches."""
+
+    def __init__(self, sketches: np.ndarray) -> None:
+        self._sketches, self._tree = sketches, KDTree(sketches)
+        self._ranks = range(1, min(NEIGHBOURS + 1, len(sketches)) + 1)
+        sample = sketches[:: max(1, len(sketches) // SKETCHES_SAMPLED)]
+        self.usual_distance = float(np.median(self._tree.query(sample, self._ranks[-1:])[0]))
+
+    def close_pairs(self) -> set[tuple[int, int]]:
+        reach = self.usual_distance / 2 + 1e-12
+        _, found = self._tree.query(self._sketches, self._ranks, distance_upper_bound=reach)
+        rows, columns = np.nonzero(found < len(self._sketches))
+        pairs = zip(rows.tolist(), found[rows, columns].tolist(), strict=True)
+        return {(min(pair), max(pair)) for pair in pairs if pair[0] != pair[1]}
+
+    def next_nearest(self, bag: int, besides: int) -> int:
+        _, found = self._tree.query(self._sketches[bag], 3)
+        return next(int(other) for other in found if other not in (bag, besides))
 
 
 def tile_distances(first: Path, second: Path) -> tuple[float, float | None]:

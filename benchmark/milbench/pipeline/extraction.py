@@ -11,11 +11,7 @@ from milbench.errors import SlideError, describe, disk_is_full
 from milbench.features import ready_made, store
 from milbench.features.tile_files import read_tiles
 from milbench.features.weights import EncoderSpec
-from milbench.pipeline.file_checks import (
-    damage_notices,
-    refuse_copies_across_parts,
-    refuse_equal_bags_across_parts,
-)
+from milbench.pipeline.file_checks import damage_notices, refuse_copies_across_parts
 from milbench.pipeline.fitting import estimate_stains, fit_encoders, fit_stains
 from milbench.pipeline.terminal import Terminal
 from milbench.pipeline.tile_labels import label_tiles
@@ -41,8 +37,6 @@ def extract(plan: Plan, runner: Runner, terminal: Terminal) -> None:
     fit_stains(plan)
     fit_encoders(plan, runner, terminal)
     extractor.embed(plan.feature_sets)
-    refuse_equal_bags_across_parts(plan)
-    study.digests.save()
     label_tiles(plan, runner, terminal)
     plan.notices.extend(damage_notices(plan))
 

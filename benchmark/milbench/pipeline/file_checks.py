@@ -14,9 +14,10 @@ from milbench.study.inventory import Inventory
 from milbench.study.plan import Plan
 from milbench.study.prepared import Prepared
 
-# Tiles are the same if they differ by this share of the distance between a bag's own tiles.
-# Saving features again only rounds them, but saving a slide again may compress it anew.
-ROUNDED, RECOMPRESSED = 0.05, 0.4
+# How far a copy's tiles lie from the original's, as a share of the distance between a bag's own
+# tiles. JPEG at quality 50 moves ResNet18's by up to 0.45, and other slides lie at about 1 or more.
+EQUAL, ROUNDED, RECOMPRESSED = 0.002, 0.05, 0.5
+FEWEST_TILES, FEWEST_BAGS = 8, 6  # with fewer, slides may be that close by chance
 LOST_TILES = 0.1
 
 
@@ -86,15 +87,29 @@ def _equal_bags(plan: Plan, names: list[str]) -> Iterator[Copies]:
         return
     slides, keys, tiles = zip(*stored, strict=True)
     sketches = [_once(inventory, key, "sketch", partial(copies.sketch, path(key))) for key in keys]
-    pairs, usual = copies.close_pairs(np.array(sketches))
-    limit = ROUNDED if plan.datasets[names[0]].ready_made else RECOMPRESSED
-    for a, b in pairs:
-        if abs(tiles[a] - tiles[b]) <= LOST_TILES * tiles[a] and _apart([slides[a], slides[b]]):
-            measure = partial(copies.tile_distances, path(keys[a]), path(keys[b]))
-            across, spacing = _once(inventory, f"{keys[a]} {keys[b]}", "tile distances", measure)
-            # A bag of one tile has only the other bags to be measured against.
-            if across <= (limit * spacing if spacing else ROUNDED * usual):
-                yield [slides[a], slides[b]]
+    around = copies.Neighbourhood(np.array(sketches))
+    ready_made = plan.datasets[names[0]].ready_made
+
+    def distances(a: int, b: int) -> tuple[float, float | None]:
+        measure = partial(copies.tile_distances, path(keys[a]), path(keys[b]))
+        return _once(inventory, f"{keys[a]} {keys[b]}", "tile distances", measure)
+
+    def are_copies(a: int, b: int) -> bool:
+        across, spacing = distances(a, b)
+        # A bag of one tile has only the other bags to be measured against.
+        spacing = spacing or around.usual_distance
+        if across <= EQUAL * spacing:
+            return True
+        limit = RECOMPRESSED if tiles[a] >= FEWEST_TILES else ROUNDED * ready_made
+        if across > limit * spacing or len(keys) < FEWEST_BAGS:
+            return False
+        # Slides that merely look alike are no closer to each other than to a third.
+        return across <= limit * distances(a, around.next_nearest(a, besides=b))[0]
+
+    for a, b in around.close_pairs():
+        pair = [slides[a], slides[b]]
+        if abs(tiles[a] - tiles[b]) <= LOST_TILES * tiles[a] and _apart(pair) and are_copies(a, b):
+            yield pair
 
 
 def _comparable(feature_sets: list[FeatureSet], names: list[str]) -> list[FeatureSet]:

@@ -66,6 +66,8 @@ def run(
 ) -> Outcome:
     """Without `search`, tuned runs are included only if their searches have already finished."""
     with _with_features(study, address, workers, terminal, search) as (plan, cluster):
+        refuse_equal_bags_across_parts(plan)
+        plan.study.digests.save()
         output = plan.study.output
         if (output.root / "features").is_dir():  # links from an earlier `embed`
             link_features(plan)
