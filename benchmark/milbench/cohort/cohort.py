@@ -7,11 +7,13 @@ from pathlib import Path
 import polars as pl
 
 from milbench.cohort import files
+from milbench.cohort.classes import check_classes, hidden_classes, positive_class
 from milbench.cohort.dataset import Dataset
 from milbench.cohort.hospitals import hospitals
 from milbench.cohort.labels import class_names, fold_label
 from milbench.cohort.listing import Listing, read_listing
-from milbench.cohort.pathobench import Task, find_task
+from milbench.cohort.matching import with_files
+from milbench.cohort.pathobench import find_task
 from milbench.cohort.patient_checks import possible_names
 from milbench.cohort.patients import (
     check_one_label_each,
@@ -21,10 +23,9 @@ from milbench.cohort.patients import (
     shared_patients,
     with_patients,
 )
-from milbench.cohort.polarity import positive_of
-from milbench.errors import Problems, Refusal, count, some, suggest
+from milbench.cohort.tables import mapped
+from milbench.errors import Problems, Refusal, count, some
 
-MAX_CLASSES = 1000
 NAME_PATIENTS = "name each dataset's patients with `columns: {patient: ...}`, which may be `none`."
 
 
@@ -79,7 +80,7 @@ def load_cohort(dataset: Dataset, training: Cohort | None = None) -> Cohort:
     listing = listing.renamed(renames)
     on_disk = {renames.get(name, name): paths for name, paths in on_disk.items()}
     listing.check_header(on_disk)
-    rows = _with_files(listing, on_disk, dataset, problems, notices)
+    rows = with_files(listing, on_disk, dataset, problems, notices)
     others = listing.other_columns(rows, dataset.columns)
     with problems.gather():
         joined = f", joined to {dataset.labels.name}," if dataset.slide_table else ""
@@ -88,10 +89,10 @@ def load_cohort(dataset: Dataset, training: Cohort | None = None) -> Cohort:
         names, positive, hidden = class_names(rows["label"]), None, frozenset[str]()
         if not (dataset.other_for and names):
             with problems.gather():
-                _check_classes(names, dataset)
-                hidden = _hidden_classes(names, dataset)
+                check_classes(names, dataset)
+                hidden = hidden_classes(names, dataset)
                 learned = {folded: name for folded, name in names.items() if name not in hidden}
-                positive = _positive_class(learned, dataset, task)
+                positive = positive_class(learned, dataset, task)
     else:
         names, positive, hidden = class_names(training.classes), training.positive, training.hidden
         if foreign := sorted(set(rows.filter(~pl.col("folded").is_in(list(names)))["label"])):
@@ -139,17 +140,21 @@ def load_cohort(dataset: Dataset, training: Cohort | None = None) -> Cohort:
 
 
 def possibly_shared(first: Cohort, second: Cohort) -> list[tuple[str, str]]:
-    """Where one cohort does not name its patients: pairs of patients who may be one person."""
-    if not (first.assumes_patients or second.assumes_patients):
-        return []
+    """Pairs of patients who may be one person, by what the tables say besides their ids."""
     if not (first.possible_names and second.possible_names):
         return []
     pairs = first.possible_names().join(second.possible_names(), "name")
-    present = pairs.filter(
+    if not (first.assumes_patients or second.assumes_patients):
+        # Both say who their patients are, but may have taken them from different columns.
+        pairs = pairs.filter(
+            (pl.col("likely") & (mapped("patient_id_right", fold_label) == pl.col("name")))
+            | (pl.col("likely_right") & (mapped("patient_id", fold_label) == pl.col("name")))
+        )
+    present = pairs.select("patient_id", "patient_id_right").filter(
         pl.col("patient_id").is_in(set(first.slides["patient_id"])),
         pl.col("patient_id_right").is_in(set(second.slides["patient_id"])),
     )
-    return present.drop("name").unique().sort(pl.all()).rows()
+    return present.unique().sort(pl.all()).rows()
 
 
 def _listed_patients(listing: Listing, dataset: Dataset) -> frozenset[str]:
@@ -169,47 +174,6 @@ def _files(dataset: Dataset) -> files.Files:
         return files.slide_files(dataset.slides)
     assert dataset.features is not None
     return files.feature_files(dataset.features, dataset.tables)
-
-
-def _with_files(
-    listing: Listing, on_disk: files.Files, dataset: Dataset, problems: Problems, notices: list[str]
-) -> pl.DataFrame:
-    rows = listing.slides
-    if spare := sorted(on_disk.keys() - listing.patients.keys()):
-        notices.append(
-            f"Not in the table, and not used: {count(len(spare), 'file')} ({some(spare, 5)})."
-        )
-    with problems.gather():
-        files.check_one_each(on_disk, rows["slide_id"])
-    has_file = pl.col("slide_id").is_in(list(on_disk))
-    lacking = rows.filter(~has_file)
-    skips = dataset.missing == "skip" and len(lacking) < len(rows)
-    unread = {}
-    if dataset.slides and len(lacking):
-        unread = files.unread_slides(dataset.slides, lacking["slide_id"])
-    if unread and skips:
-        notices.append(
-            f"Left out: {count(len(unread), 'slide')}. {files.not_read(unread.values())}"
-        )
-    elif unread:
-        problems.add(
-            f"{count(len(unread), 'slide')} cannot be used. {files.not_read(unread.values())} "
-            "`missing: skip` leaves them out."
-        )
-    absent = lacking.filter(~pl.col("slide_id").is_in(list(unread)))["written", "row"].rows()
-    named = some(f"{slide} (row {row})" for slide, row in absent)
-    if absent and skips:
-        notices.append(f"Left out for having no file: {count(len(absent), 'slide')}: {named}.")
-    elif absent:
-        series = any(on_disk[name][0].is_dir() for name in spare)
-        problems.add(
-            f"{listing.table.path.name} has {count(len(absent), 'row')} without a file in "
-            f"{dataset.slides or dataset.features}: {named}. "
-            + (f"Files without a row: {some(spare, 5)}. " if spare else "")
-            + ("A folder of .dcm files is one slide. " if series else "")
-            + ("Correct the ids" + ", or set `missing: skip`" * (len(absent) < len(rows)) + ".")
-        )
-    return rows.filter(has_file) if skips else rows
 
 
 def _check_apart(rows: pl.DataFrame, training: Cohort, problems: Problems) -> None:
@@ -233,40 +197,3 @@ def _check_slides_apart(cohort: Cohort, training: Cohort) -> None:
             f"column agree: {some((f'{a} and {b}' for a, b in pairs), 5)}. Remove them; or, if "
             f"they are other people, {NAME_PATIENTS}"
         )
-
-
-def _check_classes(names: dict[str, str], dataset: Dataset) -> None:
-    if not 2 <= len(names) <= MAX_CLASSES:
-        raise Refusal(
-            f"{dataset.labels.name} must have from 2 to {MAX_CLASSES} classes, but has "
-            f"{len(names)} ({some(names.values(), 5)}). Check `columns: {{label: ...}}`"
-            + (" and `where`." if dataset.where else ".")
-        )
-
-
-def _hidden_classes(names: dict[str, str], dataset: Dataset) -> frozenset[str]:
-    for name in dataset.hidden or ():
-        if fold_label(name) not in names:
-            raise Refusal(f"hidden: '{name}' is not a class. {suggest(name, names.values())}")
-    hidden = frozenset(names[fold_label(name)] for name in dataset.hidden or ())
-    if len(names) - len(hidden) < 2:
-        raise Refusal("`hidden` must leave at least two classes.")
-    return hidden
-
-
-def _positive_class(names: dict[str, str], dataset: Dataset, task: Task | None) -> int | None:
-    """Among the classes that are learned."""
-    if dataset.positive is None:
-        # A task's code 1 is its positive class, whatever the order of the names.
-        coded = fold_label(task.names.get("1", "")) if task else ""
-        coded = fold_label(str(dataset.classes_by_label.get(coded, coded)))
-        if len(names) > 2:
-            return None
-        return list(names).index(coded) if coded in names else positive_of(list(names))
-    if len(names) > 2:
-        raise Refusal(f"`positive` needs two classes, but there are {len(names)}. Remove it.")
-    if fold_label(dataset.positive) not in names:
-        hint = suggest(dataset.positive, names.values())
-        what = "a class that is learned" if dataset.hidden else "a label"
-        raise Refusal(f"the positive class '{dataset.positive}' is not {what}. {hint}")
-    return list(names).index(fold_label(dataset.positive))

@@ -79,7 +79,11 @@ def of_one_label(groupings: Mapping[str, Grouping]) -> str | None:
     best = min(chances, key=lambda name: float(f"{chances[name]:.3e}"), default=None)
     # Several stems often give the same groups, which is one try and not several.
     tries = len({(groupings[name].groups, groupings[name].size) for name in chances})
-    return best if best is not None and chances[best] * tries < BY_CHANCE else None
+    if best is None:
+        return None
+    # Almost any measurement has a few values that coincide, so those need more evidence.
+    sparse = groupings[best].size < 1.5 * groupings[best].groups
+    return best if chances[best] * tries * (10 if sparse else 1) < BY_CHANCE else None
 
 
 def defines_label(grouping: Grouping) -> bool:
@@ -92,20 +96,24 @@ def defines_label(grouping: Grouping) -> bool:
     return len(labels.rle()) == labels.n_unique()
 
 
-def stems(ids: pl.Series) -> Iterator[tuple[str, pl.Series]]:
+def stems(ids: pl.Series, beginnings_only: bool = False) -> Iterator[tuple[str, pl.Series]]:
     """Each way to cut a part from the ids, as a `patient_pattern`, with the parts."""
-    for pattern in _stem_patterns(ids):
+    for pattern in (*_beginnings(), *(() if beginnings_only else _other_parts(ids))):
         find = re.compile(pattern).search
         parts = pl.Series([match and match[1] for match in map(find, ids)], dtype=pl.String)
         if parts.null_count() < len(ids):
             yield pattern + "|(.+)" * parts.has_nulls(), parts.fill_null(ids)
 
 
-def _stem_patterns(ids: pl.Series) -> Iterator[str]:
-    """A number is never cut in two, for then any ids that count upwards would have stems."""
+def _beginnings() -> Iterator[str]:
     yield f"^({FIELD})"
     for depth in range(1, DEEPEST_STEM):
         yield f"^({FIELD}(?:{GAP}{FIELD}){{{depth}}})"
+
+
+def _other_parts(ids: pl.Series) -> Iterator[str]:
+    """A number is never cut in two, for then any ids that count upwards would have stems."""
+    for depth in range(1, DEEPEST_STEM):
         yield f"^(.+?)(?:{GAP}{FIELD}){{{depth}}}$"
         yield f"^((?:{NUMBER}){{{depth}}})"
     for depth in range(1, DEEPEST_STEM):

@@ -12,18 +12,16 @@ from milbench.cohort.clinical import joined
 from milbench.cohort.dataset import LABEL_COLUMNS, SLIDE_COLUMNS, Columns, Dataset
 from milbench.cohort.files import slide_id
 from milbench.cohort.labels import (
-    case_may_matter,
     class_names,
     classes_in,
     fold_label,
-    listed,
     look_alike,
-    spellings,
     wanted_values,
 )
 from milbench.cohort.pathobench import Task
 from milbench.cohort.patient_columns import patient_column
 from milbench.cohort.patients import check_spellings, in_one_spelling
+from milbench.cohort.relabelling import by_spelling, relabelled
 from milbench.cohort.tables import Table, fold_column, lacks_header, mapped, read_table
 from milbench.errors import Problems, Refusal, count, some
 
@@ -108,11 +106,11 @@ def read_listing(
         with problems.gather():
             notices += check_spellings(rows["patient_id"].drop_nulls(), table.path.name)
     rows = rows.with_columns(in_one_spelling())
-    rows = _by_spelling(rows, dataset, notices)
+    rows = by_spelling(rows, dataset, notices)
     if task and task.names and not dataset.other_for and not dataset.columns.label:
-        rows = _renamed(rows, dict(task.names), "the task's label_dict", notices)
+        rows = relabelled(rows, dict(task.names), "the task's label_dict", notices)
     if dataset.label_map is not None:
-        rows = _renamed(rows, dataset.classes_by_label, "label_map", notices)
+        rows = relabelled(rows, dataset.classes_by_label, "label_map", notices)
 
     if rows.is_empty() and len(every):
         raise Refusal(f"`where` or `label_map` leaves no slide of {table.path.name}. Check them.")
@@ -198,51 +196,8 @@ def _without_normal_tissue(rows: pl.DataFrame, notices: list[str]) -> pl.DataFra
     return rows.filter(~pl.col("slide_id").is_in(normal))
 
 
-def _by_spelling(rows: pl.DataFrame, dataset: Dataset, notices: list[str]) -> pl.DataFrame:
-    """Labels that differ only in case are one class, unless `label_map` lists them one by one."""
-    labels = rows.filter("has_label")["label"]
-    keys = [str(label) for label in dataset.label_map or ()]
-    decided = {fold_label(ways[0]) for ways in spellings(keys)}
-    alike = [ways for ways in spellings(labels) if fold_label(ways[0]) not in decided]
-    one_class = len(class_names(labels)) == 1 and not (dataset.serves or keys)
-    if doubtful := [ways for ways in alike if one_class or case_may_matter(ways)]:
-        raise Refusal(
-            f"these labels differ only in how they are written, and may be different classes: "
-            f"{listed(doubtful)}. Write each class in one way, or give each spelling its class "
-            "in `label_map`, as in `{AA: dominant, Aa: mixed, aa: recessive}`."
-        )
-    if alike:
-        notices.append(f"Taken for one label: {listed(alike)}.")
-    targets = {str(to) for to in (dataset.label_map or {}).values()}
-    if doubtful := list(filter(case_may_matter, spellings(targets))):
-        raise Refusal(
-            f"the classes of `label_map` must differ in more than case: {listed(doubtful)}."
-        )
-    return rows.with_columns(folded=mapped("label", dataset.label_key))
-
-
 def _shape(name: str) -> str:
     return re.sub(r"\d+", "#", name)
-
-
-def _renamed(
-    rows: pl.DataFrame, classes: dict[str, str | int | None], source: str, notices: list[str]
-) -> pl.DataFrame:
-    lacking = rows.filter("has_label", ~pl.col("folded").is_in(list(classes)))
-    if unmapped := list(class_names(lacking["label"]).values()):
-        raise Refusal(
-            f"{source} lacks {some(unmapped)}. Give each a class, or null to leave it out."
-        )
-    unwanted = pl.col("folded").is_in([label for label, to in classes.items() if to is None])
-    if dropped := len(rows.filter(unwanted)):
-        notices.append(f"Left out by {source}: {count(dropped, 'slide')}.")
-    names = {label: str(to) for label, to in classes.items()}
-    targets = classes_in(names.values())
-    labelled = [label for label, name in names.items() if fold_label(name) in targets]
-    renamed = rows.filter(~unwanted).with_columns(
-        label=pl.col("folded").replace(names), has_label=pl.col("folded").is_in(labelled)
-    )
-    return renamed.with_columns(folded=mapped("label", fold_label))
 
 
 def _check_agreement(rows: pl.DataFrame, column: str, what: str, table: Table) -> None:

@@ -35,9 +35,7 @@ def check_ungrouped(rows: pl.DataFrame, columns: OtherColumns) -> None:
     for name, grouping in groupings.items():
         if names_people(name) and (grouping.joins_units or 2 < grouping.groups < grouping.size):
             raise _unnamed(f"the column '{name}'", grouping, _naming(name))
-    groupings = {n: g for n, g in groupings.items() if ID_NAME.search(n) or not defines_label(g)}
-    likeliest_first = dict(sorted(groupings.items(), key=lambda item: not ID_NAME.search(item[0])))
-    if (column := of_one_label(likeliest_first)) is not None:
+    if (column := _likeliest(groupings)) is not None:
         raise _unnamed(f"the column '{column}'", groupings[column], _naming(column))
 
     parts = {p: cut for p, cut in stems(rows["slide_id"]) if not _describes_slides(cut)}
@@ -62,7 +60,7 @@ def check_pattern(rows: pl.DataFrame, columns: OtherColumns) -> None:
                 f"{_examples(grouping)}. Correct the pattern, or replace it with "
                 f"`{_naming(name)}`. If that column does not name people, rename it."
             )
-    _check_ids(rows, columns)
+    _check_other_columns(rows, columns)
 
 
 def check_columns(rows: pl.DataFrame, columns: OtherColumns, named: bool) -> None:
@@ -72,21 +70,24 @@ def check_columns(rows: pl.DataFrame, columns: OtherColumns, named: bool) -> Non
         if is_coarser(grouping) and (not named or grouping.chance() < BY_CHANCE):
             raise _divided(name, grouping)
     if not named and all(map(is_case, groupings)):  # a patient may have several cases
-        _check_ids(rows, columns)
+        _check_other_columns(rows, columns)
 
 
 def _of_people(rows: pl.DataFrame, columns: OtherColumns) -> dict[str, Grouping]:
     return {n: by_column(rows, columns[n]) for n in columns if is_usual(n) or names_people(n)}
 
 
-def _check_ids(rows: pl.DataFrame, columns: OtherColumns) -> None:
-    """Refuses a column of ids that joins the patients into many small groups of one label."""
-    if not rows.select(mapped("slide_id", patient_in)).to_series().has_nulls():
-        return
-    ids = {name: columns[name] for name in columns if ID_NAME.search(name)}
-    groupings = {name: by_column(rows, cells) for name, cells in _possible(ids).items()}
-    if (name := of_one_label({n: g for n, g in groupings.items() if g.is_nested})) is not None:
-        raise _divided(name, groupings[name])
+def _check_other_columns(rows: pl.DataFrame, columns: OtherColumns) -> None:
+    """Refuses any that joins the patients into many small groups of one label."""
+    if rows.select(mapped("slide_id", patient_in)).to_series().has_nulls():
+        groupings = {name: by_column(rows, cells) for name, cells in _possible(columns).items()}
+        if (name := _likeliest(groupings)) is not None:
+            raise _divided(name, groupings[name])
+
+
+def _likeliest(groupings: dict[str, Grouping]) -> str | None:
+    ids_first = sorted(groupings.items(), key=lambda item: not ID_NAME.search(item[0]))
+    return of_one_label({n: g for n, g in ids_first if ID_NAME.search(n) or not defines_label(g)})
 
 
 def is_coarser(grouping: Grouping) -> bool:
@@ -94,19 +95,27 @@ def is_coarser(grouping: Grouping) -> bool:
 
 
 def possible_names(rows: pl.DataFrame, columns: OtherColumns) -> pl.DataFrame:
-    """Each `name` by which another dataset may know a `patient_id`."""
-    parts = (cut for pattern, cut in stems(rows["slide_id"]) if pattern.startswith("^(["))
-    certain = [rows["patient_id"], rows["slide_id"]]
-    certain += [cells for name, cells in columns.items() if names_people(name)]
-    found = [by_column(rows, cells).members for cells in certain]
+    """Each `name` by which another dataset may know a `patient_id`.
+
+    It is `likely` if it is a code from a column of people.
+    """
+    text = pl.col("group").str
+    # Plain numbers and words recur in any two cohorts.
+    is_code = text.contains(r"\d") & text.contains("[a-z]") & (text.len_chars() > 2)
+    people = [grouping.members for grouping in _of_people(rows, columns).values()]
+    found = [by_column(rows, rows[name]).members for name in ("patient_id", "slide_id")]
+    parts = (cut for _, cut in stems(rows["slide_id"], beginnings_only=True))
     for cells in (*_possible(columns).values(), *parts):
         grouping = by_column(rows, cells)
         if grouping.has_many_small_groups or grouping.groups == grouping.size:
-            # Plain numbers and words recur in any two cohorts.
-            text = pl.col("group").str
-            coded = text.contains(r"\d") & text.contains("[a-z]") & (text.len_chars() > 2)
-            found += [] if _describes_slides(cells) else [grouping.members.filter(coded)]
-    return pl.concat(found).select(patient_id="unit", name="group").unique()
+            found += [] if _describes_slides(cells) else [grouping.members.filter(is_code)]
+    names = pl.concat(
+        [
+            *(members.with_columns(likely=is_code) for members in people),
+            *(members.with_columns(likely=False) for members in found),
+        ]
+    )
+    return names.select("likely", patient_id="unit", name="group").unique()
 
 
 def _possible(columns: OtherColumns) -> OtherColumns:
@@ -116,7 +125,7 @@ def _possible(columns: OtherColumns) -> OtherColumns:
         for name, cells in columns.items()
         if names_people(name)
         or (
-            cells.n_unique() > 2
+            cells.n_unique() >= min(3, len(cells))
             and not describes_slides(name)
             and not cells.filter(cells != "").str.contains(DATE).all()
         )
@@ -141,8 +150,8 @@ def _unnamed(source: str, grouping: Grouping, remedy: str) -> Refusal:
 def _divided(column: str, grouping: Grouping) -> Refusal:
     return Refusal(
         f"its table may name its patients in '{column}', which joins some of those that it was "
-        f"about to tell apart: {_examples(grouping)}. {LEAK} Write `{_naming(column)}`; or, if "
-        "that column does not name people, rename it and name the one that does."
+        f"about to tell apart: {_examples(grouping)}. {LEAK} Write `{_naming(column)}`. If that "
+        "column does not name people, name the one that does, and failing that remove it."
     )
 
 

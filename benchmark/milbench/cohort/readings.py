@@ -39,7 +39,7 @@ def readings(path: Path, sheet: str | None) -> dict[str, Callable[[], Rows]]:
         rows = [frame.columns, *_as_text(frame)]
         return {"": lambda: rows}
     text = path.read_text(encoding="utf-8-sig", errors="replace")
-    if "\0" in text:
+    if text.count("\0") > len(text) // 10:  # as in UTF-16, or in what is no text at all
         raise Refusal(f"{path.name} is not UTF-8 text. {SAVE_AS_UTF8}")
     lines = text.count("\n") or 1
     _check_shape(path, lines, max(map(text.count, SEPARATORS)) // lines + 1)

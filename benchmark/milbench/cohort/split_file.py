@@ -37,8 +37,8 @@ def read_split_files(path: Path, dataset: str) -> tuple[Listed, Unit | None]:
         if table.find(ID_COLUMNS):
             unit = "slide" if table.find(SLIDE_COLUMNS) else "patient"
         for row, split, slide, part in _entries(table, dataset):
-            if split and slide and part.casefold() in PARTS:
-                splits[split].append((slide, PARTS[part.casefold()]))
+            if split and slide and fold_label(part) in PARTS:
+                splits[split].append((slide, PARTS[fold_label(part)]))
             elif slide not in table.header:  # a repeated header is a pasted table
                 faulty.append(row)
         if faulty:
@@ -93,7 +93,7 @@ def _entries(table: Table, dataset: str) -> Iterator[Entry]:
 def _clam_entries(table: Table) -> Iterator[Entry]:
     """Three lists of slides side by side, or a slide per row with True under its part."""
     split = table.path.stem.removesuffix("_bool")
-    parts = [column for column in table.header if column.casefold() in PARTS]
+    parts = [column for column in table.header if fold_label(column) in PARTS]
     flagged = table.header[0] not in parts and all(
         fold_label(cell) in FLAGS for part in parts for cell in table.cells(part).unique()
     )

@@ -10,6 +10,7 @@ import polars as pl
 
 from milbench.cohort.cohort import Cohort
 from milbench.cohort.dealing import deal_patients, deal_sites, set_aside
+from milbench.cohort.labels import fold_label
 from milbench.cohort.split_file import PARTS, Listed, read_split_files
 from milbench.cohort.supplied import by_slide, checked_splits
 from milbench.errors import Problems, Refusal, count, some
@@ -138,11 +139,11 @@ class FromColumn(Supplied):
 
     def divide(self, name: str, cohort: Cohort, seed: int) -> Iterator[tuple[str, Parts]]:
         cells = {slide: cell for slide, cell in sorted(cohort.column(self.column).items()) if cell}
-        if unknown := sorted({cell for cell in cells.values() if cell.casefold() not in PARTS}):
+        if unknown := sorted({cell for cell in cells.values() if fold_label(cell) not in PARTS}):
             raise Refusal(
                 f"the column '{self.column}' must say train, val or test, not {some(unknown)}."
             )
-        listed = {"fixed": [(slide, PARTS[cell.casefold()]) for slide, cell in cells.items()]}
+        listed = {"fixed": [(slide, PARTS[fold_label(cell)]) for slide, cell in cells.items()]}
         yield from checked_splits(
             self.with_test_part(listed), cohort, skip=False, repair=self.leaks == "repair"
         ).items()
