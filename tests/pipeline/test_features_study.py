@@ -230,7 +230,6 @@ def test_a_server_that_was_down_is_caught_up_by_the_next_command(moved, no_ray, 
 
 
 def test_an_external_set_is_scored_by_the_models_already_trained(finished, moved, without_ray):
-    # The external set is the training set under other patients, so the scores must be the same.
     labels = read_csv(moved / "labels.csv").with_columns(patient_id="other " + pl.col("patient_id"))
     labels.write_csv(moved / "external.csv")
     own = {"labels": "labels.csv", "features": "features"}
@@ -240,10 +239,11 @@ def test_an_external_set_is_scored_by_the_models_already_trained(finished, moved
     datasets["abroad"]["labels"] = "external.csv"
     with pytest.raises(milbench.Refusal, match=r"identical files .* 000\.0 = 000\.0"):
         milbench.run(write_study(moved, **STUDY, datasets=datasets), quiet=True)
-    (moved / "wide").mkdir()
+    # Each tile twice is another bag with the same mean, so the scores must be the same.
+    (moved / "twice").mkdir()
     for path in (moved / "features").iterdir():
-        np.save(moved / "wide" / path.name, np.load(path).astype(float))
-    datasets["abroad"]["features"] = "wide"
+        np.save(moved / "twice" / path.name, np.load(path).repeat(2, 0))
+    datasets["abroad"]["features"] = "twice"
     runs = milbench.run(write_study(moved, **STUDY, datasets=datasets), quiet=True)
     before = pl.read_parquet(finished / "out" / "results.parquet")
     assert runs.filter(dataset="cohort")["started"].equals(before["started"])
