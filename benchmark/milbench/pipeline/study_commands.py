@@ -9,6 +9,7 @@ from milbench.analysis.results import slide_failures
 from milbench.errors import Refusal, count
 from milbench.pipeline import describe, plan_text
 from milbench.pipeline.extraction import Extractor, extract
+from milbench.pipeline.file_checks import refuse_equal_bags_across_parts
 from milbench.pipeline.foreign_features import refuse_foreign_features
 from milbench.pipeline.gans import fit_gans
 from milbench.pipeline.manifest import is_stored, write_manifest
@@ -35,6 +36,7 @@ ROWS_SHOWN = 40
 
 def check(study: Path, terminal: Terminal, preview: bool = False) -> Outcome:
     plan = make_plan(study)
+    refuse_equal_bags_across_parts(plan)
     if preview:
         refuse_foreign(plan.study.output, plan.study.output.preview)
     table = plan_text.plan_table(plan)
@@ -74,6 +76,8 @@ def run(
 ) -> Outcome:
     """Without `search`, tuned runs are included only if their searches have already finished."""
     with _with_features(study, address, workers, terminal, search) as (plan, cluster):
+        refuse_equal_bags_across_parts(plan)
+        plan.study.digests.save()
         output = plan.study.output
         if (output.root / "features").is_dir():  # links from an earlier `embed`
             link_features(plan)
@@ -98,7 +102,7 @@ def run(
             terminal.say("Every run is already trained.")
         cluster.close()
         results = publish(output, manifest, terminal, plan.study.mlflow.uri, rebuild=False).results
-    return Outcome(results.runs, results.failures)
+    return Outcome(results.with_positive_class(results.runs), results.failures)
 
 
 @contextmanager
