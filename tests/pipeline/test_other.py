@@ -205,7 +205,8 @@ def test_a_corrupt_tile_costs_that_tile_wherever_it_is_read(tmp_path, monkeypatc
     }
     whole = milbench.embed(write_study(tmp_path, **keys), quiet=True)["features"][0]
     data = bytearray((path := tmp_path / "slides" / "s0.svs").read_bytes())
-    start = tifffile.TiffFile(path).pages[0].dataoffsets[14] + 1500
+    with tifffile.TiffFile(path) as file:
+        start = file.pages[0].dataoffsets[14] + 1500
     data[start : start + 600] = bytes(600)
     path.write_bytes(data)
 

@@ -36,7 +36,8 @@ def read_directly(*arguments):
 
 
 def reference(path, x, y, level, span, size):
-    region = openslide.OpenSlide(path).read_region((x, y), level, (span, span)).convert("RGB")
+    with openslide.OpenSlide(path) as slide:
+        region = slide.read_region((x, y), level, (span, span)).convert("RGB")
     return cv2.resize(np.asarray(region), (size, size), interpolation=cv2.INTER_AREA)
 
 
@@ -99,7 +100,8 @@ def test_what_was_not_scanned_is_white(slides, name):
 @pytest.mark.parametrize("damage", [bytes(600), b"\xff\xd9" * 3], ids=["zeroed", "cut short"])
 def test_a_damaged_tile_is_never_passed_on(slides, tmp_path, damage):
     data = bytearray((slides / "256.svs").read_bytes())
-    start = tifffile.TiffFile(slides / "256.svs").pages[0].dataoffsets[27] + 1500
+    with tifffile.TiffFile(slides / "256.svs") as file:
+        start = file.pages[0].dataoffsets[27] + 1500
     data[start : start + len(damage)] = damage
     (tmp_path / "bad.svs").write_bytes(data)
     with pytest.raises(SlideError, match=r"damaged near \(768, 768\)"):
