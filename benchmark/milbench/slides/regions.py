@@ -13,17 +13,20 @@ import numpy as np
 
 from milbench.errors import SlideError, some
 from milbench.slides import annotations, masks
+from milbench.slides.annotations import Shape
 from milbench.slides.mask_classes import CODES
 from milbench.storage import content_key
 
 if TYPE_CHECKING:
     from milbench.slides.tiling import Tiles
 
-VERSION = 1  # raise it when the same file would give other regions
+VERSION = 1  # raise it, past 2, when every file would give other regions
 SUFFIXES = (*annotations.SUFFIXES, *masks.SUFFIXES)
 CELLS_PER_TILE, MAX_CELLS = 128, 2**25
 ASPECT_SLACK = 0.01
 SUBPIXEL_BITS = 4
+Pair = tuple[int, int]
+Stretch = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,15 @@ class Outline:
     def identity(self) -> str:
         names = None if self.names is None else sorted({name.casefold() for name in self.names})
         with self._reading():
-            return content_key(VERSION, self.path, names, self.origin)
+            return content_key(self._version(), self.path, names, self.origin)
+
+    def _version(self) -> int:
+        """The first that gave this file's regions as they are now."""
+        if self.is_mask:
+            return VERSION
+        shapes = self._areas(annotations.read_shapes(self.path)[0])
+        overlooked = shapes is None or any(shape.needs_version_2 for shape in shapes)
+        return max(VERSION, 2) if overlooked else VERSION
 
     def check(self) -> None:
         """Raises SlideError if the file cannot be read. A mask's pixels are not decoded."""
@@ -65,7 +76,8 @@ class Outline:
         with self._reading():
             if self.is_mask:
                 return set(masks.read_mask(self.path).classes().values())
-            return {name for shape in annotations.read_shapes(self.path)[0] for name in shape.names}
+            shapes, _ = annotations.read_shapes(self.path)
+            return {name for shape in shapes if shape.has_area for name in shape.names}
 
     def shares(self, tiles: "Tiles") -> np.ndarray:
         """Each tile's share that is inside the regions."""
@@ -78,31 +90,43 @@ class Outline:
         cell = tiles.footprint / cells
         x, y = np.rint((tiles.coords - corner) / cell).astype(int).T
         raster = Raster(tuple(corner.tolist()), cell, (y.max() + cells, x.max() + cells))
-        sums = cv2.integral(self.draw(raster, tiles.extent, tiles.offset))
+        sums = cv2.integral(self.draw(raster, tiles.extent, tiles.offset, tiles.stretch))
         inside = sums[y + cells, x + cells] - sums[y + cells, x] - sums[y, x + cells] + sums[y, x]
         return inside / cells**2
 
     def draw(
-        self, raster: Raster, extent: tuple[int, int] | None, offset: tuple[int, int]
+        self, raster: Raster, extent: Pair | None, offset: Pair, stretch: Stretch = (1, 1)
     ) -> np.ndarray:
         """1 in the cells whose centre is inside the regions, and 0 elsewhere."""
         with self._reading():
             draw = self._draw_mask if self.is_mask else self._draw_shapes
-            return draw(raster, extent, offset)
+            return draw(raster, extent, offset, stretch)
 
     def _draw_shapes(
-        self, raster: Raster, extent: tuple[int, int] | None, offset: tuple[int, int]
+        self, raster: Raster, extent: Pair | None, offset: Pair, stretch: Stretch
     ) -> np.ndarray:
-        shapes, usual = annotations.read_shapes(self.path)
+        drawn, usual = annotations.read_shapes(self.path)
+        if (shapes := self._areas(drawn)) is None:
+            raise SlideError(
+                f"{self.path.name} marks its regions only with points or open lines, which have "
+                "no area. Draw closed regions, or remove the file."
+            )
         shift = np.array(offset if (self.origin or usual) == "scan" else (0, 0))
         image = np.zeros(raster.shape, np.uint8)
         for shape in shapes:
-            if any(map(self._counts, shape.names)):
-                if extent:
-                    self._check_inside(shape.ring + shift, extent)
-                rings = (shape.ring, *shape.holes)
-                _fill(image, *((ring + shift - raster.corner) / raster.cell for ring in rings))
+            rings = [ring * stretch + shift for ring in (shape.ring, *shape.holes)]
+            if extent:
+                self._check_inside(rings[0], extent)
+            _fill(image, *((ring - raster.corner) / raster.cell for ring in rings))
         return image
+
+    def _areas(self, drawn: list[Shape]) -> list[Shape] | None:
+        """Those that count. None if what was drawn has no area, which is not to say no tumour."""
+        counted = [shape for shape in drawn if any(map(self._counts, shape.names))]
+        judged = counted or drawn
+        if judged and not any(shape.has_area for shape in judged):
+            return None
+        return [shape for shape in counted if shape.has_area]
 
     def _check_inside(self, ring: np.ndarray, extent: tuple[int, int]) -> None:
         """A hand may stray over the edge, but not with most of a region."""
@@ -116,7 +140,7 @@ class Outline:
             )
 
     def _draw_mask(
-        self, raster: Raster, extent: tuple[int, int] | None, offset: tuple[int, int]
+        self, raster: Raster, extent: Pair | None, offset: Pair, stretch: Stretch
     ) -> np.ndarray:
         if extent is None:
             raise SlideError(
@@ -129,9 +153,11 @@ class Outline:
                 "Export a mask of the whole canvas, or GeoJSON."
             )
         mask = masks.read_mask(self.path)
-        (width, height), across = mask.size, mask.size[0] / extent[0]
-        rounding = 1 + extent[1] / extent[0]
-        if abs(extent[1] * across - height) > ASPECT_SLACK * height + rounding:
+        (width, height), tallness = mask.size, extent[1] / extent[0]
+        if all(
+            abs(each * width - height) > ASPECT_SLACK * height + 1 + each
+            for each in (tallness, tallness * stretch[0] / stretch[1])
+        ):
             raise SlideError(
                 f"the mask {self.path.name} has {width} × {height} pixels, which is not the shape "
                 f"of the slide's {extent[0]} × {extent[1]}. Export a mask of the whole slide."

@@ -12,7 +12,7 @@ from milbench.cohort.splits import Parts, check_splits, make_splits
 from milbench.cohort.variants import Variant
 from milbench.errors import Problems, Refusal, some, suggest
 from milbench.features.weights import TimmSettings, named_encoder
-from milbench.study.intake import Intake, Reading, find_outlines, resolutions
+from milbench.study.intake import Intake, Reading, find_outlines, resolutions, unread_notices
 from milbench.study.inventory import Inventory
 from milbench.study.prepared import Prepared
 from milbench.study.schema import Study
@@ -91,6 +91,7 @@ def _surveyed(
     mpp = resolutions(cohort.column(columns.mpp)) if columns.mpp else {}
     drawn = dataset.regions
     outlines = find_outlines(drawn, set(cohort.files), study.digests) if drawn else {}
+    cohort = replace(cohort, notices=[*cohort.notices, *unread_notices(drawn, set(cohort.files))])
     wanted = (
         intake.wanted(path, typed.types.get(slide), mpp.get(slide), outlines.get(slide))
         for slide, path in cohort.files.items()

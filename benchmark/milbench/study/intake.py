@@ -10,6 +10,7 @@ from milbench.cohort.dataset import Regions
 from milbench.cohort.labels import MISSING, fold_label
 from milbench.errors import Problems, Refusal, SlideError, some, suggest
 from milbench.slides import regions
+from milbench.slides.annotations import FORMATS
 from milbench.slides.reader import PLAUSIBLE_MPP
 from milbench.slides.regions import Outline
 from milbench.slides.tiling import Recipe, Tiling
@@ -17,6 +18,9 @@ from milbench.storage import Digests
 from milbench.study.inventory import Wanted
 
 MASKS_LOOKED_AT = 5
+SIDECARS = (".txt", ".log", ".ini", ".md5", ".sha1", ".sha256")
+# Remembered under new names whenever more of a file is read than before.
+READABLE, CLASSES = "readable 2", "classes 2"
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,39 @@ def resolutions(cells: Mapping[str, str]) -> dict[str, float]:
     return found
 
 
+def unread_notices(drawn: Regions | None, slides: set[str]) -> list[str]:
+    unread = _unread(drawn, slides) if drawn else []
+    return [f"{_not_read(unread)} Till then, where their tumour lies is unknown."] * bool(unread)
+
+
+def _not_read(names: list[str]) -> str:
+    return f"The format of {some(names, 5)} is not read. Export the regions as {FORMATS}."
+
+
+def _unread(drawn: Regions, slides: set[str]) -> list[str]:
+    """Files of no known kind that are named like a slide which has no other regions."""
+    known = (*regions.SUFFIXES, *files.SLIDE_SUFFIXES, *files.FEATURE_SUFFIXES, *SIDECARS)
+    bare = slides - _named(drawn, regions.SUFFIXES).keys()
+    return sorted(
+        path.name
+        for paths in _named(drawn, ("",)).values()
+        for path in paths
+        if files.slide_id(path.stem) in bare and not path.name.lower().endswith(known)
+    )
+
+
+def _named(drawn: Regions, suffixes: tuple[str, ...]) -> files.Files:
+    try:
+        return files.files_by_id(drawn.path, suffixes)
+    except Refusal:  # there is none, which `find_outlines` reports
+        return {}
+
+
 def find_outlines(drawn: Regions, slides: set[str], digests: Digests) -> dict[str, Outline]:
+    unread = _unread(drawn, slides)
+    # To tile such a slide whole would mix what was to be kept apart.
+    if unread and (drawn.restrict or not slides & _named(drawn, regions.SUFFIXES).keys()):
+        raise Refusal(_not_read(unread))
     found = files.files_by_id(drawn.path, regions.SUFFIXES)
     files.check_one_each(found, slides)
     names = None if drawn.names is None else tuple(drawn.names)
@@ -93,13 +129,13 @@ def find_outlines(drawn: Regions, slides: set[str], digests: Digests) -> dict[st
     for outline in outlines.values():
         try:
             stamp = digests.stamp(outline.path)
-            if not digests.recall(stamp, "readable"):
+            if not digests.recall(stamp, READABLE):
                 outline.check()
-                digests.remember(stamp, True, "readable")
+                digests.remember(stamp, True, READABLE)
             # A mask has to be decoded for its classes, so look no further than is needed.
             if absent or (names is None and (looked_at < MASKS_LOOKED_AT or not outline.is_mask)):
-                classes = digests.recall(stamp, "classes") or sorted(outline.classes())
-                digests.remember(stamp, classes, "classes")
+                classes = digests.recall(stamp, CLASSES) or sorted(outline.classes())
+                digests.remember(stamp, classes, CLASSES)
                 seen.update(classes)
                 looked_at += bool(classes)
                 absent = {k: v for k, v in absent.items() if k not in map(str.casefold, classes)}
