@@ -39,7 +39,6 @@ def test_empty_and_half_copied_files_are_called_that(folder, tmp_path, name, sha
 def test_other_unusable_files_get_their_cause(folder, tmp_path, monkeypatch):
     for name in ("page.svs", "page.png", "alone.vsi", "alone.mrxs", "page.czi", "page.dcm"):
         (tmp_path / name).write_text("<html>Please sign in</html>")
-    tifffile.imwrite(tmp_path / "oblong.tiff", IMAGE, resolution=(2e4, 1e4), resolutionunit=3)
     tifffile.imwrite(tmp_path / "deep.tiff", IMAGE.astype(np.uint16))
     causes = {
         "page.svs": "no slide format",
@@ -49,7 +48,6 @@ def test_other_unusable_files_get_their_cause(folder, tmp_path, monkeypatch):
         "alone.vsi": "folder _alone_",
         "alone.mrxs": "folder alone",
         "absent.svs": "No such file",
-        "oblong.tiff": "0.5 by 1 µm",
         "deep.tiff": "8-bit RGB",
     }
     for name, cause in causes.items():

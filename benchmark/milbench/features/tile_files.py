@@ -40,6 +40,7 @@ def geometry(path: Path) -> Tiles | None:
                 (x, y),
                 list(map(tuple, file["damaged"][()].tolist())) if "damaged" in file else (),
                 bool(attrs.get("colour_profile")),
+                stretch=tuple(np.asarray(attrs.get("stretch", (1.0, 1.0))).tolist()),
             )
     except (OSError, KeyError):
         return None
@@ -60,6 +61,8 @@ def write_coords(file: h5py.File, tiles: Tiles) -> None:
         magnification = 10 / tiles.mpp  # TRIDENT's unit: 20x is 0.5 µm/px
         attrs.update(mpp=tiles.mpp, target_magnification=round(magnification), overlap=0)
         attrs["level0_magnification"] = round(magnification * tiles.footprint / tiles.size)
+    if tiles.stretch != (1, 1):
+        attrs["stretch"] = tiles.stretch
     if tiles.damaged:
         file["damaged"] = np.array(tiles.damaged)
 

@@ -97,23 +97,21 @@ def _top_tiles(slide: Slide, tiles: Tiles, best: pl.DataFrame, title: str) -> Fi
 
 
 def _geojson(table: pl.DataFrame, tiles: Tiles, offset: tuple[int, int]) -> dict[str, object]:
-    """QuPath counts from the corner of the scanned area."""
-    scored, side = table.drop_nulls("score"), tiles.footprint
-    corners = (scored.select("x", "y").to_numpy() - offset).tolist()
+    """QuPath counts the file's own pixels, from the corner of the scanned area."""
+    scored = table.drop_nulls("score")
+    square = np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)]) * tiles.footprint
+    rings = (scored.select("x", "y").to_numpy()[:, None] - offset + square) / tiles.stretch
     shades = overlay.colours(scored["percentile"].to_numpy()).tolist()
     measurements = scored.select("score", "percentile").rows(named=True)
     features = [
         {
             "type": "Feature",
-            "geometry": {
-                "type": "Polygon",
-                "coordinates": [
-                    [[x, y], [x + side, y], [x + side, y + side], [x, y + side], [x, y]]
-                ],
-            },
+            "geometry": {"type": "Polygon", "coordinates": [ring]},
             "properties": {"objectType": "tile", "color": colour, "measurements": values},
         }
-        for (x, y), colour, values in zip(corners, shades, measurements, strict=True)
+        for ring, colour, values in zip(
+            rings.round().astype(int).tolist(), shades, measurements, strict=True
+        )
     ]
     return {"type": "FeatureCollection", "features": features}
 

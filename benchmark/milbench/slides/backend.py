@@ -2,8 +2,9 @@
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import cv2
@@ -12,7 +13,11 @@ import tifffile
 
 from milbench.errors import SlideError
 
-MISREAD_GLASS = np.array((245, 112, 245)), np.array((255, 132, 255))
+# How glass comes out when one colour space is taken for the other.
+MISREAD_GLASS = {
+    ("magenta", "RGB", "YCbCr"): ((245, 112, 245), (255, 132, 255)),
+    ("salmon", "YCbCr", "RGB"): ((215, 125, 125), (255, 131, 131)),
+}
 
 ReadSquare = Callable[[int, int], np.ndarray]
 """RGB from a level-0 corner (x, y), white where nothing was scanned. Threads may share one."""
@@ -41,6 +46,10 @@ class Backend(ABC):
     """The scanned area's left, top, width and height, if it is not the whole canvas."""
     sequential: bool = False
     """Whether pixels are stored in whole rows, so that reading is quick only from top to bottom."""
+    stretch: tuple[float, float] = (1.0, 1.0)
+    """Level-0 pixels per pixel of the file, across and down."""
+    corrections: Mapping[str, float] = MappingProxyType({})
+    """What is read otherwise than the file has it, and from which downsample on."""
 
     @abstractmethod
     def reader(self, level: int, span: int) -> ReadSquare:
@@ -84,12 +93,14 @@ def not_brightfield(path: Path, evidence: str) -> SlideError:
 
 
 def check_colour_space(path: Path, pixels: np.ndarray) -> None:
-    """Converters that copy RGB JPEG tiles may label them YCbCr. Glass then has one magenta."""
-    if cv2.countNonZero(cv2.inRange(pixels, *MISREAD_GLASS)) > 0.1 * pixels[..., 0].size:
-        raise SlideError(
-            f"{path.name} comes out magenta, because its tiles are RGB and are labelled YCbCr. "
-            "Use the scanner's own file, or set its PhotometricInterpretation to RGB."
-        )
+    """Converters that copy JPEG tiles may mislabel them, also where that cannot be set right."""
+    for (colour, true, label), bounds in MISREAD_GLASS.items():
+        if cv2.countNonZero(cv2.inRange(pixels, *np.array(bounds))) > 0.1 * pixels[..., 0].size:
+            raise SlideError(
+                f"{path.name} comes out {colour}, because its tiles are {true} and are labelled "
+                f"{label}. Use the scanner's own file, or set its PhotometricInterpretation to "
+                f"{true}."
+            )
 
 
 def cut_short(path: Path) -> SlideError:

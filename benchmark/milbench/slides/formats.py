@@ -59,16 +59,28 @@ def _tiff(path: Path, resources: ExitStack) -> Backend:
     file = resources.enter_context(tiff.open_whole(path))
     tiff.check_brightfield(path, file)
     if vendor == "aperio":
-        return OpenSlideBackend(path, file)
+        return _corrected(path, file, vendor, OpenSlideBackend(path, file))
     if vendor and tiff.is_plain(file):
         with suppress(openslide.OpenSlideError):  # a compression that it lacks
             opened = OpenSlideBackend(path, file)
             # libtiff skips Deflate's checksum, and so would pass on a corrupt tile.
             deflated = file.pages.first.compression in DEFLATE
             if not deflated or len(file.series[0].levels) < len(opened.levels):
-                return opened
+                return _corrected(path, file, vendor, opened)
             opened.close()
     return tiff.TiffBackend(path, file)
+
+
+def _corrected(path: Path, file: tifffile.TiffFile, vendor: str, opened: Backend) -> Backend:
+    """OpenSlide believes a page's size and its colour tag. Where they mislead, tifffile reads."""
+    with ExitStack() as unused:
+        unused.callback(opened.close)
+        own = tiff.TiffBackend(path, file, tiff.tiled_levels(file, vendor))
+        if own.corrections:
+            own.mpp, own.objective = opened.mpp, opened.objective
+            return own
+        unused.pop_all()
+    return opened
 
 
 def _dicom(path: Path) -> Backend:

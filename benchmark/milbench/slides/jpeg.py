@@ -9,6 +9,8 @@ import cv2
 import numpy as np
 import tifffile
 
+from milbench.slides import jpeg_colours
+
 SHRINK_FLAGS = {
     1: 0,
     2: cv2.IMREAD_REDUCED_GRAYSCALE_2,  # the scale bit alone; colour comes from IMREAD_COLOR_RGB
@@ -52,6 +54,11 @@ def is_broken(data: bytes, tables: bytes | None) -> bool:
     return has_gap or scan.count(END_OF_IMAGE) != 1
 
 
+def check_whole(data: bytes, tables: bytes | None) -> None:
+    if is_broken(data, tables):
+        raise ValueError("a JPEG tile breaks off")
+
+
 class JpegLevel:
     """One level, shrunk by 1, 2, 4 or 8. Positions and sizes are in its shrunk pixels.
 
@@ -73,8 +80,9 @@ class JpegLevel:
         self._flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
         self._shrink_left = 1 if rough else shrink
         self._flags |= SHRINK_FLAGS[shrink // self._shrink_left]
-        # The TIFF tag, not the stream, knows the colour space. An Adobe marker tells the decoder.
-        transform = b"\1" if page.photometric == tifffile.PHOTOMETRIC.YCBCR else b"\0"
+        # The decoder cannot see the TIFF's tag. An Adobe marker tells it the colour space.
+        space = jpeg_colours.mistagged(page) or jpeg_colours.TAGS[page.photometric]
+        transform = b"\1" if space == "YCbCr" else b"\0"
         tables = _without_markers(page.jpegtables)[:-2] if page.jpegtables else b""
         self._header = START_OF_IMAGE + ADOBE_MARKER + transform + tables
 

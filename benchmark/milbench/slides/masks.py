@@ -9,7 +9,7 @@ import numpy as np
 from tifffile import PHOTOMETRIC, TiffFile, TiffPage
 
 from milbench.errors import SlideError, describe
-from milbench.slides import images, tiff
+from milbench.slides import images, segments, tiff
 from milbench.slides.mask_classes import NUMBERS, codes_of, distinct, name_of, settle
 
 SUFFIXES = (".png", ".tif", ".tiff")
@@ -87,9 +87,12 @@ def _page(path: Path, file: TiffFile) -> TiffPage:
 
 def _segments(path: Path, page: TiffPage) -> Iterator[tuple[np.ndarray, int, int, int]]:
     try:
-        for part, (plane, _, y, x, _), _ in page.segments(maxworkers=1, buffersize=2**24):
-            if part is not None:
-                yield part[0], plane, y, x
+        file = page.parent.filehandle
+        stored = file.read_segments(page.dataoffsets, page.databytecounts, buffersize=2**24)
+        for data, index in stored:
+            if data is not None:
+                part, (plane, _, y, x) = segments.decode(page, data, index)
+                yield part, plane, y, x
     except (ValueError, RuntimeError) as error:  # imagecodecs raises the latter
         raise SlideError(f"{path.name} is damaged ({describe(error)}). Copy it again.") from error
 

@@ -17,6 +17,7 @@ from milbench.errors import SlideError
 from milbench.slides import jpeg
 from milbench.slides.backend import Backend, DamagedRegion, paste
 from milbench.slides.formats import open_backend
+from milbench.slides.stretched import StretchedBackend
 
 # Pyramids go 1, 4.0001, 16.03: a level that is this much too coarse still counts as a match.
 LEVEL_SLACK = 1.01
@@ -49,16 +50,20 @@ class Slide:
         self.path, self._colour_profile = path, colour_profile
         with ExitStack() as resources:
             try:
-                backend = self._backend = open_backend(path, resources)
+                backend = open_backend(path, resources)
             except OSError as error:
                 raise SlideError(f"{path.name} cannot be read: {error.strerror}.") from error
+            fine, coarse = sorted(backend.mpp)
+            if PLAUSIBLE_MPP[0] <= fine < coarse * (1 - SQUARE_SLACK) <= PLAUSIBLE_MPP[1]:
+                backend = StretchedBackend(backend)
+            self._backend = backend
             resources.callback(backend.close)
             self.width, self.height, _ = backend.levels[0]
             self._check_geometry()
             self._resources = resources.pop_all()
         self.stated_mpp = float(backend.mpp[0]) if math.isfinite(backend.mpp[0]) else 0.0
         """Microns per level-0 pixel, as the file has it; 0 if it has none."""
-        self.objective = backend.objective
+        self.objective, self.stretch = backend.objective, backend.stretch
         left, top, width, height = backend.bounds or (0, 0, self.width, self.height)
         self.offset = (left, top)
         self.scanned = (
@@ -81,12 +86,12 @@ class Slide:
                 f"{self.path.name} has {self.width:,} × {self.height:,} pixels, and the limit is "
                 f"{MAX_SIDE:,} a side. Split it, or export it at a lower magnification."
             )
-        fine, coarse = sorted(self._backend.mpp)
-        if PLAUSIBLE_MPP[0] <= fine < coarse * (1 - SQUARE_SLACK) <= PLAUSIBLE_MPP[1]:
-            raise SlideError(
-                f"{self.path.name} has pixels of {fine:g} by {coarse:g} µm. "
-                "Export it with square pixels."
-            )
+
+    def corrections(self, footprint: int, size: int) -> str:
+        """What sets such tiles apart from the pixels that the file's tags would give."""
+        scale = footprint / size * LEVEL_SLACK
+        found = self._backend.corrections.items()
+        return ", ".join(sorted(name for name, least in found if max(scale, 1) >= least))
 
     def view(self, footprint: int, size: int, rough: bool = False) -> "View":
         """A reader of squares of `footprint` level-0 pixels, as `size` × `size` RGB.

@@ -1,21 +1,21 @@
 """TIFF and OME-TIFF through tifffile: tiled or striped, in any compression that it knows."""
 
 import math
-import os
 import re
 import struct
-from functools import lru_cache
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
-from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
+from tifffile import PHOTOMETRIC, TiffFile, TiffPage
 
 from milbench.errors import SlideError, describe
-from milbench.slides import backend, jpeg
+from milbench.slides import backend, jpeg_colours, pyramid
 from milbench.slides.backend import Backend, DamagedRegion, Level, ReadSquare
+from milbench.slides.segments import Segments
 
 MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 MAX_SEGMENT_BYTES = 2**31
@@ -78,6 +78,13 @@ def largest_series(tiff: TiffFile) -> int:
     return areas.index(max(areas))
 
 
+def tiled_levels(tiff: TiffFile, vendor: str) -> list[TiffPage]:
+    """The pages that OpenSlide takes for the levels of an Aperio or a generic TIFF."""
+    pages = [page for page in tiff.pages if isinstance(page, TiffPage) and page.is_tiled]
+    pages[1:] = [page for page in pages[1:] if page.is_reduced or vendor == "aperio"]
+    return sorted(pages, key=lambda page: -page.imagewidth)
+
+
 def check_decodable(path: Path, key: TiffPage) -> None:
     if key.compression not in tifffile.TIFF.DECOMPRESSORS:
         raise SlideError(
@@ -96,17 +103,27 @@ def _ome(tiff: TiffFile, tag: str, index: int = 0) -> ElementTree.Element:
 
 
 class TiffBackend(Backend):
-    def __init__(self, path: Path, tiff: TiffFile) -> None:
+    def __init__(self, path: Path, tiff: TiffFile, pages: Sequence[TiffPage] = ()) -> None:
+        """`pages` are the levels, where tifffile is not to find them."""
         self._tiff = tiff
-        self._open: list[_Segments] = []
-        chosen = largest_series(tiff)
-        self._pages = [_planes(path, level) for level in tiff.series[chosen].levels]
-        base = self._first = self._pages[0][0].keyframe
-        self.levels = []
-        for pages in self._pages:
-            width, height = pages[0].keyframe.imagewidth, pages[0].keyframe.imagelength
-            downsample = (base.imagewidth / width + base.imagelength / height) / 2
-            self.levels.append(Level(width, height, downsample))
+        self._open: list[Segments] = []
+        chosen = 0 if pages else largest_series(tiff)
+        stored = [[page] for page in pages] or [
+            _planes(path, level) for level in tiff.series[chosen].levels
+        ]
+        base = self._first = stored[0][0].keyframe
+        scales = pyramid.downsamples([planes[0] for planes in stored])
+        self._pages, self.levels, self.corrections = [], [], {}
+        for planes, scale in zip(stored, scales, strict=True):
+            key = planes[0].keyframe
+            if scale:
+                self._pages.append(planes)
+                self.levels.append(Level(key.imagewidth, key.imagelength, scale))
+            if scale != (apparent := pyramid.by_size(base, key)):
+                self.corrections.setdefault("padded levels", min(apparent, scale or apparent))
+            # tifffile itself sets JFIF strips right.
+            if jpeg_colours.mistagged(key) and (key.is_tiled or not key.is_jfif):
+                self.corrections.setdefault("colour space", apparent)
         self.sequential = not base.is_tiled
         self.mpp = self._resolution(chosen)
         self.objective = float(_ome(tiff, "Objective").get("NominalMagnification", 0))
@@ -127,7 +144,7 @@ class TiffBackend(Backend):
 
     def reader(self, level: int, span: int) -> ReadSquare:
         pages, downsample = self._pages[level], self.levels[level].downsample
-        planes = [_Segments(self._tiff.filehandle.fileno(), page, span) for page in pages]
+        planes = [Segments(page, span) for page in pages]
         self._open += planes
 
         def read(x: int, y: int) -> np.ndarray:
@@ -173,62 +190,3 @@ def _planes(path: Path, level: tifffile.TiffPageSeries) -> list[Any]:
     if any(page is None or page.parent is not level.parent for page in pages):
         raise SlideError(f"{path.name} keeps channels in other files. Export it as one RGB file.")
     return pages
-
-
-class _Segments:
-    """A page's tiles or strips. Squares that are read from top to bottom decode none twice."""
-
-    def __init__(self, file: int, page: Any, span: int) -> None:
-        key = self._key = page.keyframe
-        self._file, self._offsets, self._lengths = file, page.dataoffsets, page.databytecounts
-        self._planes = key.shaped[0]
-        self._width = key.tilewidth or key.imagewidth
-        self._height = key.tilelength or key.rowsperstrip
-        if key.is_final and not key.is_tiled:  # raw rows, often all in one strip
-            length, rows = key.imagewidth * key.shaped[-1], key.imagelength * self._planes
-            self._height, self._lengths = 1, [length] * rows
-            self._offsets = range(self._offsets[0], self._offsets[0] + rows * length, length)
-        self._columns = math.ceil(key.imagewidth / self._width)
-        self._rows = math.ceil(key.imagelength / self._height)
-        held = self._columns * (math.ceil(span / self._height) + 1) * self._planes
-        if key.is_tiled:
-            held = min(held, jpeg.CACHE_BYTES // math.prod(key.chunks))
-        self._segment = lru_cache(held)(self._decode)
-        self.forget = self._segment.cache_clear
-
-    def read(self, x: int, y: int, out: np.ndarray) -> None:
-        out = out[: max(self._key.imagelength - y, 0), : max(self._key.imagewidth - x, 0)]
-        if not out.size:
-            return
-        rows = range(max(y, 0) // self._height, (y + len(out) - 1) // self._height + 1)
-        columns = range(max(x, 0) // self._width, (x + out.shape[1] - 1) // self._width + 1)
-        apart = self._planes > 1
-        layers = np.full((*out.shape[:2], self._planes), 255, np.uint8) if apart else out
-        for plane in range(self._planes):
-            target = layers[..., plane : plane + 1] if apart else out
-            for row in rows:
-                for column in columns:
-                    index = (plane * self._rows + row) * self._columns + column
-                    if self._lengths[index]:  # else it was not scanned
-                        corner = column * self._width - x, row * self._height - y
-                        backend.paste(target, self._segment(index), *corner)
-        if apart:
-            out[:] = self._opaque(layers)
-
-    def _decode(self, index: int) -> np.ndarray:
-        key = self._key
-        data = os.pread(self._file, self._lengths[index], self._offsets[index])
-        if key.is_final and not key.is_tiled:
-            pixels = np.frombuffer(data, np.uint8).reshape(1, key.imagewidth, -1)
-        else:
-            is_jpeg = key.compression == tifffile.COMPRESSION.JPEG
-            if is_jpeg and jpeg.is_broken(data, key.jpegtables):
-                raise ValueError("a JPEG tile breaks off")
-            pixels = key.decode(data, index, jpegtables=key.jpegtables)[0][0]
-        return self._opaque(pixels)
-
-    def _opaque(self, pixels: np.ndarray) -> np.ndarray:
-        (kind, *_) = self._key.extrasamples or [EXTRASAMPLE.UNASSALPHA]  # OpenCV does not say
-        if pixels.shape[-1] == 4 and kind != EXTRASAMPLE.UNSPECIFIED:
-            return backend.on_white(pixels, premultiplied=kind == EXTRASAMPLE.ASSOCALPHA)
-        return pixels[..., :3]

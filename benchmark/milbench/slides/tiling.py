@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Annotated, Literal
@@ -128,6 +128,8 @@ class Tiles:
     """Corners of tiles that could not be read, and are not in `coords`."""
     colour_profile: bool = False
     """Whether the tiles are read through the slide's ICC profile."""
+    stretch: tuple[float, float] = (1.0, 1.0)
+    """Level-0 pixels per pixel of the file, across and down, where those were not square."""
 
 
 @dataclass(frozen=True)
@@ -164,7 +166,8 @@ def survey(
     extent = (slide.width, slide.height)
     wanted = _within_crop(slide, raster, tiling)
     if outline is not None:
-        wanted &= _sums(outline.draw(raster, extent, slide.offset), cells) >= cells**2 / 2
+        inside = outline.draw(raster, extent, slide.offset, slide.stretch)
+        wanted &= _sums(inside, cells) >= cells**2 / 2
     damaged, sound = [], wanted.copy()
     for x, y in overview.damaged:
         row, column = (y - corner[1]) // footprint * cells, (x - corner[0]) // footprint * cells
@@ -181,7 +184,7 @@ def survey(
     coords = corners[:, ::-1] * footprint // cells + corner
     mpp, profiled = slide_mpp * footprint / tiling.size, tiling.colour_profile == "apply"
     tiles = Tiles(coords, footprint, tiling.size, mpp, extent, slide.offset, damaged, profiled)
-    return Survey(tiles, overview, tissue, artefacts)
+    return Survey(replace(tiles, stretch=slide.stretch), overview, tissue, artefacts)
 
 
 def _masks(overview: Overview, slide_mpp: float, tiling: Tiling) -> tuple[np.ndarray, np.ndarray]:
