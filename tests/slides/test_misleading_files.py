@@ -146,11 +146,13 @@ def test_oblong_pixels_give_the_tiles_of_square_ones(tmp_path, layout, stretch, 
 
 
 def shorten(path):
-    """The file stays whole, but its first segment is said to end early."""
+    """The file stays whole, but one segment is said to end early."""
     with tifffile.TiffFile(path, mode="r+") as file:
         page = file.pages.first
         tag = page.tags["TileByteCounts" if page.is_tiled else "StripByteCounts"]
-        tag.overwrite([tag.value[0] * 2 // 3, *tag.value[1:]])
+        lengths = list(tag.value)
+        lengths[len(lengths) // 2] //= 2
+        tag.overwrite(lengths)
 
 
 LOSSLESS = [None, "lzw", "zlib", "packbits", "zstd", "lzma", "png", "lerc"]

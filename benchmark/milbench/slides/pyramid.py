@@ -16,7 +16,8 @@ STEPS = (2, 4, 8, 3, 16, 32)
 ROUNDING = 2  # pixels, since each level may be rounded from the one before
 MOST_PADDING = 1024
 MOST_COMPARED = 2**23
-ALIKE = 0.8
+LEAST_COMPARED = 8
+ALIKE, AS_ALIKE = 0.8, 0.02  # a correlation, and a difference of two
 
 
 def by_size(base: TiffPage, page: TiffPage) -> float:
@@ -90,15 +91,17 @@ def _grey(page: Any) -> np.ndarray | None:
 def _confirmed(
     possible: list[float], finer: np.ndarray | None, scale: float, coarser: np.ndarray | None
 ) -> list[float]:
-    """Those at which the level shows what the finer one does, the most alike first."""
+    """Those at which the level best shows what the finer one does."""
     if finer is None or coarser is None or finer.std() < 1:
         return possible
     likeness = {}
     for downsample in possible:
         zoom = scale / downsample
-        if min(finer.shape) * zoom >= 2:
+        if min(finer.shape) * zoom >= LEAST_COMPARED:
             expected = cv2.resize(finer, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
             height, width = np.minimum(expected.shape, coarser.shape)
-            pair = (cv2.blur(each[:height, :width], (3, 3)) for each in (expected, coarser))
-            likeness[downsample] = cv2.matchTemplate(*pair, cv2.TM_CCOEFF_NORMED).item()
-    return sorted((d for d in likeness if likeness[d] > ALIKE), key=lambda d: -likeness[d])
+            pair = [cv2.blur(each[:height, :width], (3, 3)).ravel() for each in (expected, coarser)]
+            if min(each.std() for each in pair):
+                likeness[downsample] = np.corrcoef(pair)[0, 1]
+    enough = max(ALIKE, max(likeness.values(), default=0) - AS_ALIKE)
+    return [downsample for downsample, each in likeness.items() if each >= enough]

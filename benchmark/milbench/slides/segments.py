@@ -15,10 +15,8 @@ from milbench.slides import backend, jpeg, jpeg_colours
 
 JPEG_XR = (COMPRESSION.JPEGXR, COMPRESSION.JPEGXR_NDPI)
 # Two entries of its container's directory: where the picture starts, and its length.
-JPEG_XR_EXTENT = re.compile(
-    rb"\xc0\xbc\x04\0\x01\0\0\0(.{4})\xc1\xbc\x04\0\x01\0\0\0(.{4})", re.DOTALL
-)
-FAX = (COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4)
+JPEG_XR_EXTENT = re.compile(rb"(?s)\xc0\xbc.{6}(.{4})\xc1\xbc.{6}(.{4})")
+FAX_END_OF_LINE = bytes(11) + b"\1"  # a byte for each bit
 
 
 def decode(key: TiffPage, data: bytes, index: int) -> tuple[np.ndarray, tuple[int, ...]]:
@@ -38,7 +36,14 @@ def _was_padded(key: TiffPage, data: bytes, index: int, pixels: np.ndarray) -> b
         return len(data) < sum(int.from_bytes(each, "little") for each in extent.groups())
     if key.compression in tifffile.TIFF.IMAGE_COMPRESSIONS:
         return False
-    if key.compression in FAX:  # a decoder that has all its rows ignores what follows them
+    in_order = data
+    if key.fillorder == tifffile.FILLORDER.LSB2MSB:
+        in_order = imagecodecs.bitorder_decode(data)
+    if key.compression == COMPRESSION.CCITTFAX3:
+        bits = np.unpackbits(np.frombuffer(in_order, np.uint8))
+        return bits.tobytes().count(FAX_END_OF_LINE) < pixels.shape[1]
+    if key.compression in (COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX4):
+        # A decoder that has all its rows ignores what follows them.
         return not np.array_equal(key.decode(data + data, index)[0], pixels)
     # Only what ends as padding would is decompressed a second time.
     ending = pixels[-1, -1, -2:, -1]
@@ -47,11 +52,9 @@ def _was_padded(key: TiffPage, data: bytes, index: int, pixels: np.ndarray) -> b
     differenced = key.predictor == PREDICTOR.HORIZONTAL and not key.fillvalue
     if differenced and ending[0] != ending[-1]:
         return False
-    if key.fillorder == tifffile.FILLORDER.LSB2MSB:
-        data = imagecodecs.bitorder_decode(data)
     decompress: Any = tifffile.TIFF.DECOMPRESSORS[key.compression]
     depth, rows, width, samples = pixels.shape
-    found = decompress(data, out=math.prod(key.chunks) * pixels.itemsize)
+    found = decompress(in_order, out=math.prod(key.chunks) * pixels.itemsize)
     row_bytes = math.ceil(width * samples * key.bitspersample / 8)
     return memoryview(found).nbytes < depth * rows * row_bytes
 
