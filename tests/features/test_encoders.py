@@ -276,7 +276,23 @@ def test_a_wrong_name_gets_a_hint(spec_of, offline, name, message):
         spec_of(name)
 
 
+@pytest.mark.parametrize("stated", [{}, {"act_layer": "gelu"}])
+def test_swiglu_has_silu_unless_told_otherwise(spec_of, offline, tmp_path, stated):
+    small = {"img_size": 32, "depth": 1, "embed_dim": 24}
+    activation = torch.nn.GELU if stated else torch.nn.SiLU
+    layers = {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": activation}
+    model = timm.create_model("vit_tiny_patch16_224", num_classes=0, **small, **layers).eval()
+    for weight in model.blocks[0].mlp.parameters():
+        weight.normal_()
+    save_file(model.state_dict(), weights := tmp_path / "a.safetensors")
+    args = small | {"mlp_layer": "SwiGLUPacked"} | stated
+    encoder = spec_of("vit_tiny_patch16_224", weights=weights, args=args).from_source()
+    torch.testing.assert_close(encoder(PIXELS), model(PIXELS))
+
+
 def test_the_presets_are_listed():
     listed = dict(milbench.list(quiet=True).select("name", "summary").rows())
     assert presets().keys() <= listed.keys()
     assert "2560 wide. Licence: CC BY-NC-ND 4.0. Gated" in listed["virchow2"]
+    assert "tiles of 224 px at 0.5 µm/px" in listed["virchow2"]
+    assert all("Non-Commercial" in text for name, text in listed.items() if "kaiko" in name)

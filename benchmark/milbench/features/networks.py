@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,8 @@ class Network:
     fetch: Callable[[], Path]
     """Gives the checkpoint, downloading it if need be."""
     remarks: Sequence[str] = ()
+    tiling: Options = field(default_factory=dict)
+    """The size and resolution of the tiles that it is made for, if they are known."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,9 @@ def find(name: str, args: Options, given: Options, weights: Path | None, folder:
     source = name.partition(":")[2]
     if preset := presets().get(name.casefold()):
         network = _preset(preset, args, Files(preset.repository, weights))
-        return replace(network, name=name.casefold(), remarks=[preset.terms])
+        return replace(
+            network, name=name.casefold(), remarks=[preset.terms], tiling=preset.tiling(given)
+        )
     if name.startswith(TRANSFORMERS_PREFIX):
         return _transformers(_transformers_files(source, weights, folder), args, given)
     if name.startswith(HUB_PREFIXES):
@@ -83,7 +87,8 @@ def find(name: str, args: Options, given: Options, weights: Path | None, folder:
 def _preset(preset: Preset, args: Options, files: Files) -> Network:
     if preset.architecture is None:
         return _transformers(files, args, preset.recipe)
-    options = {"architecture": preset.architecture, "args": preset.args | args} | preset.recipe
+    args = _with_activation(preset.args | args)
+    options = {"architecture": preset.architecture, "args": args} | preset.recipe
     return Network(preset.architecture, TimmEncoder, options, files.checkpoint)
 
 
@@ -160,4 +165,11 @@ def _timm_options(architecture: str, config: Options, args: Options, given: Opti
         args = {"img_size": side or config["input_size"][-1]} | args
         side = side or int(torch.tensor(args["img_size"]).max())
     recipe = {"mean": config["mean"], "std": config["std"], "input_size": side}
-    return {"architecture": architecture, "args": args} | recipe
+    return {"architecture": architecture, "args": _with_activation(args)} | recipe
+
+
+def _with_activation(args: Options) -> Options:
+    """SwiGLU has SiLU, but timm's networks pass it their own GELU, and no weight shows that."""
+    if args.get("mlp_layer") == "SwiGLUPacked" and not args.get("act_layer"):
+        return args | {"act_layer": "silu"}
+    return args

@@ -20,6 +20,8 @@ class Preset:
     args: dict[str, Any] = field(default_factory=dict)
     mean: Sequence[float] = IMAGENET_MEAN
     std: Sequence[float] = IMAGENET_STD
+    tile: int = 256
+    mpp: float = 0.5
     input_size: int = 224
     crop: float = 1.0
     interpolation: str = "bicubic"
@@ -32,6 +34,12 @@ class Preset:
     def recipe(self) -> dict[str, Any]:
         names = ("mean", "std", "input_size", "crop", "interpolation", "pooling")
         return {name: getattr(self, name) for name in names}
+
+    def tiling(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Its own tiles. Where it sees them unresized, they follow a `given` size or crop."""
+        own = self.recipe | given
+        size = round(own["input_size"] / own["crop"]) if self.tile == self.input_size else self.tile
+        return {"size": size, "mpp": self.mpp}
 
     @property
     def terms(self) -> str:

@@ -2,6 +2,7 @@
 #
 # A preset with an `architecture` is built by timm from this file alone. One without is a
 # transformers model, built from the config.json beside its weights.
+# It is made for tiles of `tile` pixels (256 unless given) at `mpp` microns per pixel (0.5).
 # `input_size` (224 unless given) is what the network sees of the central share `crop` of a tile.
 # `licence` and `gated` are second-hand: the model card decides.
 
@@ -46,6 +47,7 @@ virchow2:
     init_values: 1.0e-5
     reg_tokens: 4
     dynamic_img_size: true
+  tile: 224
   pooling: class+mean
   width: 2560
   licence: CC BY-NC-ND 4.0
@@ -58,6 +60,7 @@ h-optimus-0: &h-optimus
   args: {img_size: 224, init_values: 1.0e-5, dynamic_img_size: true}
   mean: [0.707223, 0.578729, 0.703617]
   std: [0.211883, 0.230117, 0.177517]
+  tile: 224
   interpolation: bilinear
   width: 1536
   licence: Apache 2.0
@@ -82,6 +85,7 @@ prov-gigapath:
 phikon: &phikon
   summary: Phikon, ViT-B/16
   repository: owkin/phikon
+  tile: 224
   interpolation: bilinear
   width: 768
   licence: Owkin's non-commercial licence
@@ -99,6 +103,7 @@ lunit-dino-s16: &lunit
   args: {dynamic_img_size: true}
   mean: [0.70322989, 0.53606487, 0.66096631]
   std: [0.21716536, 0.26081574, 0.20723464]
+  tile: 224
   width: 384
   licence: Lunit's non-commercial licence
 
@@ -117,7 +122,7 @@ kaiko-s16: &kaiko
   std: [0.5, 0.5, 0.5]
   interpolation: bilinear
   width: 384
-  licence: unverified, reported as non-commercial
+  licence: Kaiko Non-Commercial Public License
 
 kaiko-s8:
   <<: *kaiko

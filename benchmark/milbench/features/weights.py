@@ -83,6 +83,8 @@ class EncoderSpec:
     """What users should know before they start: licence, gating, a crop."""
     name: str = ""
     """The preset's, the network's or the class's, for feature files to state."""
+    tiling: dict[str, Any] = field(default_factory=dict)
+    """A preset's tile size and resolution, which apply where a study states none."""
 
     def from_source(self) -> Encoder:
         """Build it from the user's or the hub's weights. Refuses weights that do not fit."""
@@ -158,7 +160,13 @@ def named_encoder(
     component: Component[Encoder] = Component.of(network.kind, **options)
     remarks = [*network.remarks, *_field_of_view(options.get("crop", 1))]
     spec = EncoderSpec(
-        component, "", None, simclr=settings.simclr, remarks=remarks, name=network.name
+        component,
+        "",
+        None,
+        simclr=settings.simclr,
+        remarks=remarks,
+        name=network.name,
+        tiling=network.tiling,
     )
     if settings.simclr and settings.simclr.start == "random":
         if settings.weights:

@@ -43,7 +43,8 @@ def catalogue(terminal: Terminal) -> Outcome:
     for name, preset in presets().items():
         crop = f" of the central {preset.crop:.1%}" if preset.crop < 1 else ""
         text = (
-            f"{preset.summary}; {preset.input_size} px{crop}, {preset.pooling}, {preset.width} wide"
+            f"{preset.summary}; tiles of {preset.tile} px at {preset.mpp:g} µm/px, seen as "
+            f"{preset.input_size} px{crop}, {preset.pooling}, {preset.width} wide"
         )
         terminal.say(f"{name}: {text}", "bold")
         terminal.say(f"    {preset.terms}")

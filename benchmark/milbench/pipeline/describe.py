@@ -29,6 +29,7 @@ from milbench.pipeline.specs import RunSpec
 from milbench.storage import OutputFolder, content_key
 from milbench.study.feature_sets import FeatureSet
 from milbench.study.plan import Configuration, Plan
+from milbench.study.prepared import Prepared
 from milbench.study.schema import Study
 
 PACKAGES = ("milbench", "torch", "timm", "numpy", "ray", "mlflow", "openslide-python")
@@ -106,10 +107,15 @@ def _dataset(plan: Plan, name: str) -> DatasetEntry:
         each.max_tiles,
         typed.types,
         {role: column for role, column in asdict(each.columns).items() if column},
-        to_jsonable_python(each.intake and each.intake.portable()),
+        _intake(each),
         classifier,
         [other for other, dataset in plan.datasets.items() if dataset.other_for == name],
+        encoder_intakes={label: _intake(own[name]) for label, own in plan.retiled.items()},
     )
+
+
+def _intake(dataset: Prepared) -> dict[str, Any] | None:
+    return to_jsonable_python(dataset.intake and dataset.intake.portable())
 
 
 def _fitted(plan: Plan, features: FeatureSet) -> Fitted:
@@ -129,8 +135,9 @@ def _study_settings(study: Study) -> dict[str, str]:
         name = next(name for name, kind in SCHEMES.items() if isinstance(scheme, kind))
         settings |= _flat(prefix, {"scheme": name} | asdict(scheme))
     if study.encoders:
-        settings |= _flat("tiling", usual := asdict(study.tiling))
-        for name, tiling in study.tilings.items():
+        settings |= _flat("tiling", usual := asdict(study.tiled.usual))
+        of_encoders = {label: each.usual for label, each in study.encoder_tilings.items()}
+        for name, tiling in (of_encoders | study.tilings).items():
             own = {key: value for key, value in asdict(tiling).items() if value != usual[key]}
             settings |= _flat(f"{name}.tiling", own)
     if study.search.has_ranges:

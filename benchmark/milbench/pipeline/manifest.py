@@ -63,6 +63,8 @@ class DatasetEntry:
     type_classifier: tuple[EncoderCard, TypeClassifier] | None = None
     others: list[str] = field(default_factory=list)
     """The datasets that show it what Other is."""
+    encoder_intakes: dict[str, dict[str, Any] | None] = field(default_factory=dict)
+    """What replaces `intake` for an encoder with tiles of its own."""
 
     @property
     def names(self) -> list[str]:

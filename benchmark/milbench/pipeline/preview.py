@@ -34,9 +34,12 @@ def preview(plan: Plan, terminal: Terminal) -> None:
     if not sources:
         terminal.say("There is nothing to preview, because no dataset has slides.")
         return
+    # Tile counts are compared within a dataset, so an encoder's own tiles go by another name.
+    tiled = {f" for {label}": own for label, own in plan.retiled.items()} | {"": plan.datasets}
     names = {
-        source: (slide, name)
-        for name, dataset in reversed(plan.datasets.items())
+        source: (slide, name + whose)
+        for whose, datasets in tiled.items()
+        for name, dataset in reversed(datasets.items())
         for slide, source in dataset.sources.items()
     }
     cards: dict[Source, Card] = {}
@@ -51,7 +54,8 @@ def preview(plan: Plan, terminal: Terminal) -> None:
         with terminal.progress("Previewing", len(sources), "slides") as advance:
             for source, (card, tiles) in zip(sources, pool.map(look, sources), strict=True):
                 cards[source] = card
-                if tiles and card.tiles and (source in sampled or not samples):
+                sizes = {each.size for each in samples.values()}
+                if tiles and card.tiles and (source in sampled or tiles.size not in sizes):
                     samples[source] = replace(tiles, coords=tiles.coords[:SAMPLE_TILES].copy())
                 advance(1)
         gpus = torch.cuda.device_count() if plan.study.resources.device != "cpu" else 0
@@ -106,6 +110,9 @@ def _estimate(
     tiles = sum(cards[source].tiles for source, *_ in waiting)
     if not tiles:
         return encoder.label, "0", "", "none", "none"
+    own = plan.datasets_for(encoder).values()
+    used = {source for dataset in own for source in dataset.sources.values()}
+    samples = {source: each for source, each in samples.items() if source in used}
     readers = min(max(1, cores // gpus), plan.study.resources.readers_per_gpu) if gpus else 1
     seconds, row_bytes = _time(encoder.value, samples, "cuda" if gpus else "cpu", readers)
     if not seconds:

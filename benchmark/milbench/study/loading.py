@@ -17,7 +17,7 @@ from milbench.slides.tiling import Tiling
 from milbench.storage import Digests, OutputFolder
 from milbench.study import entries
 from milbench.study.reading import Reader
-from milbench.study.schema import Focus, Heading, Resources, Study, Tracking
+from milbench.study.schema import Focus, Heading, Resources, Study, Tilings, Tracking
 from milbench.study.search import SearchSettings, read_search
 from milbench.training.settings import Training
 
@@ -59,13 +59,17 @@ def load_study(path: Path, problems: Problems) -> Study:
     output = OutputFolder((heading.output or reader.folder / "runs" / folder_name).resolve())
     digests = Digests(output, reader.folder)
 
-    tiling = reader.section(Tiling, given.get("tiling"), "tiling") or Tiling()
     datasets = _read_datasets(reader, given.get("datasets"))
-    tilings, type_tilings = _read_tilings(reader, datasets, tiling)
+    tilings = _read_tilings(reader, datasets, given.get("tiling"), {})
     training = reader.section(Training, given.get("training"), "training") or Training()
     has_slides = any(isinstance(each, Dataset) and each.slides for each in datasets.values())
     named_encoders = given.get("encoders") or DEFAULT_ENCODER
     encoders = entries.read_encoders(reader, named_encoders, digests) if has_slides else []
+    repeater = Reader(reader.folder, Problems())  # any problem has just been reported
+    encoder_tilings = {
+        each.label: _read_tilings(repeater, datasets, given.get("tiling"), each.value.tiling)
+        for each in encoders
+    }
     models = (
         entries.read_models(reader, given["models"], training, given.get("decision"))
         if given.get("models")
@@ -90,9 +94,8 @@ def load_study(path: Path, problems: Problems) -> Study:
         digests=digests,
         seed=heading.seed,
         datasets=datasets,
-        tiling=tiling,
-        tilings=tilings,
-        type_tilings=type_tilings,
+        tiled=next(iter(encoder_tilings.values()), tilings),
+        encoder_tilings=encoder_tilings,
         stains=entries.read_stains(reader, given.get("stains") or "none"),
         encoders=encoders,
         models=models,
@@ -134,12 +137,15 @@ def _read_datasets(reader: Reader, given: object) -> dict[str, Dataset | Variant
 
 
 def _read_tilings(
-    reader: Reader, datasets: dict[str, Dataset | Variant], usual: Tiling
-) -> tuple[dict[str, Tiling], dict[str, dict[str, Tiling]]]:
-    def changed(base: Tiling, given: object, place: str) -> Tiling:
-        where = f"datasets.{place}.tiling"
+    reader: Reader, datasets: dict[str, Dataset | Variant], stated: object, preset: dict[str, Any]
+) -> Tilings:
+    """A type's settings outrank its dataset's, those the study's, and those the preset's."""
+
+    def changed(base: Tiling, given: object, place: str = "") -> Tiling:
+        where = f"datasets.{place}.tiling" if place else "tiling"
         return reader.section(Tiling, asdict(base) | reader.mapping(given, where), where) or base
 
+    usual = changed(Tiling(**preset), stated)
     tilings: dict[str, Tiling] = {}
     by_type: dict[str, dict[str, Tiling]] = {}
     own = {name: each for name, each in datasets.items() if isinstance(each, Dataset)}
@@ -153,7 +159,7 @@ def _read_tilings(
             kind: changed(tilings[name], settings.tiling, f"{name}.types.{kind}")
             for kind, settings in (own[name].types or {}).items()
         }
-    return tilings, by_type
+    return Tilings(usual, tilings, by_type)
 
 
 def _read_scheme(reader: Reader, given: object, where: str) -> Scheme | None:

@@ -22,7 +22,7 @@ from milbench.study.inventory import Inventory, Source
 from milbench.study.loading import load_study
 from milbench.study.prepared import Prepared
 from milbench.study.pretraining import pretraining_slides
-from milbench.study.schema import Entry, Study, Trained
+from milbench.study.schema import Entry, Study, Tilings, Trained
 
 MaybeEncoder = Entry[EncoderSpec] | None
 NO_STAIN: Entry[Stain | None] = Entry("none", None)
@@ -75,6 +75,11 @@ class Plan:
     feature_sets: list[FeatureSet] = field(default_factory=list)
     configurations: list[Configuration] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    retiled: dict[str, dict[str, Prepared]] = field(default_factory=dict)
+    """The same datasets again, for each encoder whose tiles are not the first one's."""
+
+    def datasets_for(self, encoder: MaybeEncoder) -> dict[str, Prepared]:
+        return self.retiled.get(encoder.label, self.datasets) if encoder else self.datasets
 
 
 def make_plan(path: Path, digests: Digests | None = None) -> Plan:
@@ -98,6 +103,8 @@ def make_plan(path: Path, digests: Digests | None = None) -> Plan:
     checks.check_methods(study, plan.datasets, problems)
     checks.check_stains(study, plan.datasets, problems)
     problems.refuse_if_any()
+    _add_tilings(plan, problems)
+    problems.refuse_if_any()
 
     for name, dataset in plan.datasets.items():
         plan.notices.extend(f"{name}: {notice}" for notice in dataset.notices())
@@ -112,12 +119,22 @@ def make_plan(path: Path, digests: Digests | None = None) -> Plan:
     return plan
 
 
+def _add_tilings(plan: Plan, problems: Problems) -> None:
+    study, prepared = plan.study, list[tuple[Tilings, dict[str, Prepared]]]()
+    for label, tilings in study.encoder_tilings.items():
+        if tilings != study.tiled:
+            datasets = next((found for same, found in prepared if same == tilings), None)
+            own = replace(study, tiled=tilings)
+            plan.retiled[label] = datasets or prepare_datasets(own, plan.inventory, problems)
+            prepared.append((tilings, plan.retiled[label]))
+
+
 def _check_encoder(plan: Plan, encoder: Entry[EncoderSpec]) -> None:
     study, spec = plan.study, encoder.value
     if not intact(study.output.encoder(spec.key)):
         spec.from_source()
     if spec.simclr and isinstance(spec.simclr.slides, Path):
-        recipe = Recipe(study.tiling, spec.simclr.mpp, study.seed)
+        recipe = Recipe(study.encoder_tilings[encoder.label].usual, spec.simclr.mpp, study.seed)
         found = pretraining_slides(
             spec.simclr.slides, recipe, plan.inventory, plan.datasets.values()
         )
@@ -170,7 +187,8 @@ def _feature_sets(
     plan: Plan, name: str, encoder: MaybeEncoder, stain: Entry[Stain | None]
 ) -> dict[str, FeatureSet]:
     """One for each split: the same one, unless something in it is fitted on the training part."""
-    dataset = plan.datasets[name]
+    datasets = plan.datasets_for(encoder)
+    dataset = datasets[name]
     simclr = encoder.value.simclr if encoder else None
     shared = FeatureSet(
         name, dataset.sources, encoder, stain, dataset.max_tiles, plan.study.seed, dataset.bags
@@ -179,7 +197,7 @@ def _feature_sets(
     shared.reference = stain.value.given_reference if stain.value else None
     if not (simclr and simclr.slides == "training") and (shared.reference or not stain.value):
         return dict.fromkeys(dataset.splits, shared)
-    trained, found = plan.datasets[dataset.external_for or dataset.other_for or name], {}
+    trained, found = datasets[dataset.external_for or dataset.other_for or name], {}
     for split, parts in trained.splits.items():
         training = [trained.sources[slide] for slide, part in parts.items() if part == "train"]
         found[split] = replace(shared, split=split, training=training, tumour={})

@@ -74,6 +74,14 @@ class Entry[T]:
     key: str = ""
 
 
+@dataclass(frozen=True)
+class Tilings:
+    usual: Tiling
+    datasets: dict[str, Tiling]
+    types: dict[str, dict[str, Tiling]]
+    """By dataset, then by type of slide."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Study:
     name: str
@@ -81,11 +89,10 @@ class Study:
     digests: Digests
     seed: int
     datasets: dict[str, Dataset | Variant]
-    tiling: Tiling
-    tilings: dict[str, Tiling]
-    """Each dataset's own."""
-    type_tilings: dict[str, dict[str, Tiling]]
-    """By dataset, then by type of slide."""
+    tiled: Tilings
+    """Those of the first encoder."""
+    encoder_tilings: dict[str, Tilings]
+    """By the encoder's label. They differ where the study leaves size or resolution to presets."""
     stains: list[Entry[Stain | None]]
     encoders: list[Entry[EncoderSpec]]
     models: list[Entry[Trained]]
@@ -98,3 +105,11 @@ class Study:
     analysis: Focus
     mlflow: Tracking
     resources: Resources
+
+    @property
+    def tilings(self) -> dict[str, Tiling]:
+        return self.tiled.datasets
+
+    @property
+    def type_tilings(self) -> dict[str, dict[str, Tiling]]:
+        return self.tiled.types

@@ -89,12 +89,13 @@ class Preprocessing:
         return [Wanted(path, None, mpp.get(s, self.mpp)) for s, path in self.inputs.paths.items()]
 
     def _slides(self, extractor: Extractor) -> list[Wanted]:
-        if self.trained.dataset.intake is None:
+        dataset, encoder = self.trained.dataset, self.trained.configuration.names["encoder"]
+        if (stored := dataset.encoder_intakes.get(encoder, dataset.intake)) is None:
             raise Refusal(
                 "its dataset unites slides that were tiled in different ways, so there is no one "
                 "way to tile new ones. Embed them with `milbench embed`, and give the features."
             )
-        intake = TypeAdapter(Intake).validate_python(self.trained.dataset.intake)
+        intake = TypeAdapter(Intake).validate_python(stored)
         intake = replace(intake, usual=replace(intake.usual, mpp=self.mpp))
         if self.mpp:
             others = {kind: replace(own, mpp=None) for kind, own in intake.types.items()}
