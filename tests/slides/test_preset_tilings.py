@@ -12,6 +12,8 @@ import milbench
 from helpers import slide_cohort, write_study
 from milbench.pipeline.preview import preview
 from milbench.pipeline.terminal import Terminal
+from milbench.slides.tiling import Tiling
+from milbench.study.intake import Intake
 from milbench.study.plan import make_plan
 
 SMALL = {"depth": 1, "embed_dim": 12}
@@ -46,6 +48,12 @@ def test_what_the_study_states_outranks_the_preset(tmp_path, keys, study, datase
         for features in make_plan(write_study(tmp_path, **keys)).feature_sets
     ]
     assert found == [{each} for each in expected] * 2
+
+
+def test_a_model_from_before_fat_was_kept_goes_on_without_it():
+    reading = {"tiling": {"mpp": 0.5, "size": 256}, "mpp": None}
+    intake = Intake.restored({"usual": reading, "types": {"core": reading}})
+    assert intake.usual.tiling == intake.types["core"].tiling == Tiling(fat="drop")
 
 
 @pytest.mark.usefixtures("without_ray")

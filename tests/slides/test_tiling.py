@@ -41,7 +41,10 @@ def test_the_same_microns_are_tiled_at_any_scan_resolution(tmp_path, mpp, tissue
 
 @pytest.mark.parametrize("colour", [PINK, PALE])
 def test_tissue_that_fills_the_frame_is_kept(tmp_path, colour):
-    assert len(tiles_of(tmp_path, stain=colour, glass=colour).coords) == 6 * 4
+    grain = np.random.default_rng(0).normal(0, 6, (75, 100, 1)).repeat(16, 0).repeat(16, 1)
+    write_slide(tmp_path / "a.svs", (colour + grain).clip(0, 254).astype(np.uint8), 0.5)
+    with Slide(tmp_path / "a.svs") as slide:
+        assert len(survey(slide, 0.5, Tiling()).tiles.coords) == 6 * 4
 
 
 def test_bare_glass_has_no_tiles_unless_all_are_asked_for(tmp_path):

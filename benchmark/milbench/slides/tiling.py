@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Annotated, Literal
@@ -14,6 +14,8 @@ import numpy as np
 from milbench.errors import Refusal, SlideError, some
 from milbench.options import Option
 from milbench.slides.artefacts import artefact_mask
+from milbench.slides.fat import fat_mask
+from milbench.slides.glass import balance
 from milbench.slides.overview import Overview, read_overview
 from milbench.slides.reader import Slide
 from milbench.slides.regions import Outline, Raster
@@ -54,6 +56,10 @@ class Tiling:
         Literal["drop", "keep"],
         Option("whether pen ink and coverslip edges count as tissue, under `tissue: colour`"),
     ] = "drop"
+    fat: Annotated[
+        Literal["keep", "drop"],
+        Option("whether fat counts as tissue, under `tissue: colour`", before="drop"),
+    ] = "keep"
     crop: Annotated[
         float, Option("the share of each side that is tiled, about the centre", gt=0, le=1)
     ] = 1.0
@@ -109,8 +115,10 @@ class Recipe:
 
     def key(self, digest: str, slide_mpp: float, version: int | None = None) -> str:
         seed = None if self.tiling.random is None else self.seed
+        # The first release had no fat, so its tiles are looked for under that setting.
+        tiling = replace(self.tiling, fat="drop") if version == 1 else self.tiling
         # What only decides whether a slide fails is left out: to save one must not redo them all.
-        settings = keyed(self.tiling, max_damaged=None, coarser_slides=None)
+        settings = keyed(tiling, max_damaged=None, coarser_slides=None)
         return content_key(version or VERSION, digest, settings, slide_mpp, seed, self.outline)
 
 
@@ -173,7 +181,7 @@ def survey(
     give_up = partial(tiling.check_damage, total=positions)
     overview = read_overview(slide, footprint, tiling.size, cells, give_up)
     raster, corner = overview.raster, overview.raster.corner
-    tissue, artefacts = _masks(overview, slide_mpp, tiling)
+    tissue, artefacts = find_tissue(overview.image, raster.cell * slide_mpp, tiling)
 
     extent = (slide.width, slide.height)
     wanted = _within_crop(slide, raster, tiling)
@@ -209,13 +217,18 @@ def survey(
     return Survey(tiles, overview, tissue, artefacts)
 
 
-def _masks(overview: Overview, slide_mpp: float, tiling: Tiling) -> tuple[np.ndarray, np.ndarray]:
-    """Tissue, and artefacts."""
-    image, green = overview.image, tiling.tissue == "green"
-    tissue = green_mask(image, tiling.green_threshold) if green else tissue_mask(image)
-    if green or tiling.artefacts == "keep":
+def find_tissue(image: np.ndarray, mpp: float, tiling: Tiling) -> tuple[np.ndarray, np.ndarray]:
+    """The masks of tissue and of artefacts, in an overview of `mpp` microns per pixel."""
+    if tiling.tissue == "green":
+        tissue = green_mask(image, tiling.green_threshold)
         return tissue, np.zeros_like(tissue)
-    artefacts = artefact_mask(image, tissue, overview.raster.cell * slide_mpp)
+    balanced = balance(image)
+    stained = tissue = tissue_mask(balanced)
+    artefacts = np.zeros_like(stained)
+    if tiling.artefacts == "drop":
+        artefacts = artefact_mask(balanced, stained, mpp)
+    if tiling.fat == "keep":
+        tissue = stained | fat_mask(balanced, stained, artefacts, mpp)
     return tissue - artefacts, artefacts
 
 

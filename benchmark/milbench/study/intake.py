@@ -3,12 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+
+from pydantic import TypeAdapter
 
 from milbench.cohort import files
 from milbench.cohort.dataset import Regions
 from milbench.cohort.labels import MISSING, fold_label
 from milbench.errors import Problems, Refusal, SlideError, some, suggest
+from milbench.options import declared_options
 from milbench.slides import regions
 from milbench.slides.annotations import FORMATS
 from milbench.slides.reader import PLAUSIBLE_MPP
@@ -39,6 +42,18 @@ class Intake:
     types: dict[str, Reading] = field(default_factory=dict)
     seed: int = 0
     regions: Regions | None = None
+
+    @classmethod
+    def restored(cls, stored: dict[str, Any]) -> Self:
+        """From a manifest. Settings of the tiling that were added since get their old behaviour."""
+        old = {name: each.old for name, each in declared_options(Tiling).items()}
+
+        def completed(reading: dict[str, Any]) -> dict[str, Any]:
+            return reading | {"tiling": reading["tiling"] and old | reading["tiling"]}
+
+        types = {kind: completed(each) for kind, each in stored["types"].items()}
+        readings = {"usual": completed(stored["usual"]), "types": types}
+        return TypeAdapter(cls).validate_python(stored | readings)
 
     def portable(self) -> Self:
         """Without what holds only for this cohort: its folder, and the resolution of its scans."""

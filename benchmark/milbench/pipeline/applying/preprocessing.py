@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from pydantic import TypeAdapter
 
 from milbench.cohort.labels import fold_label
 from milbench.errors import Refusal, some
@@ -95,7 +94,7 @@ class Preprocessing:
                 "its dataset unites slides that were tiled in different ways, so there is no one "
                 "way to tile new ones. Embed them with `milbench embed`, and give the features."
             )
-        intake = TypeAdapter(Intake).validate_python(stored)
+        intake = Intake.restored(stored)
         intake = replace(intake, usual=replace(intake.usual, mpp=self.mpp))
         if self.mpp:
             others = {kind: replace(own, mpp=None) for kind, own in intake.types.items()}
