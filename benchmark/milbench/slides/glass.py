@@ -28,7 +28,6 @@ class Balanced:
     """1 where there is no grain. A clean edge has none."""
     scanned: np.ndarray
     """False at the pure white that the reader puts where nothing was scanned."""
-    glass: np.ndarray
 
 
 def balance(overview: np.ndarray | Balanced) -> Balanced:
@@ -37,7 +36,7 @@ def balance(overview: np.ndarray | Balanced) -> Balanced:
     smooth = (grain(cv2.extractChannel(overview, 1)) < 10 * SMOOTH).view(np.uint8)
     glass = _glass_colour(overview[::STRIDE, ::STRIDE], smooth[::STRIDE, ::STRIDE] > 0)
     image = cv2.transform(overview, np.diag(255 / glass))
-    return Balanced(image, smooth, darkest_channel(overview) < 255, glass)
+    return Balanced(image, smooth, darkest_channel(overview) < 255)
 
 
 def grain(image: np.ndarray) -> np.ndarray:

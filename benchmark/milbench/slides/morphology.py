@@ -1,5 +1,7 @@
 """Operations on masks of 0 and 1, with sizes in microns."""
 
+from functools import reduce
+
 import cv2
 import numpy as np
 
@@ -13,8 +15,8 @@ def square(side: int) -> np.ndarray:
 
 
 def within(image: np.ndarray, *ranges: tuple[tuple[float, ...], tuple[float, ...]]) -> np.ndarray:
-    found = [cv2.inRange(image, np.array(low), np.array(high)) for low, high in ranges]
-    return np.bitwise_or.reduce(found) & 1
+    found = (cv2.inRange(image, np.array(low), np.array(high)) for low, high in ranges)
+    return reduce(cv2.bitwise_or, found) & 1
 
 
 def opened(mask: np.ndarray, microns: float, mpp: float) -> np.ndarray:

@@ -36,6 +36,7 @@ def open_whole(path: Path) -> TiffFile:
     tiff = None
     try:
         tiff = TiffFile(path)
+        tiff.pages.cache = True  # or each look at the pages would parse them again
         pages = [page for page in tiff.pages if isinstance(page, TiffPage)]
         pages += [sub for page in pages for sub in page.pages or () if isinstance(sub, TiffPage)]
         file = tiff.filehandle
