@@ -3,13 +3,17 @@
 import cv2
 import imagecodecs
 import numpy as np
+import polars as pl
 import pytest
 import tifffile
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from formats import CM, IMAGE, read
 from milbench.errors import SlideError
 from milbench.features.tile_files import read_tiles, write_tiles
+from milbench.reporting import heatmap
 from milbench.slides import masks
 from milbench.slides.reader import DamagedRegion, Slide
 from milbench.slides.regions import Outline
@@ -108,6 +112,23 @@ def test_only_a_padded_pyramid_counts_as_corrected(tmp_path):
             assert slide.corrections(128, 64) == expected
 
 
+@given(
+    st.lists(st.sampled_from([256, 384, 512]) | st.integers(150, 600), min_size=2, max_size=2),
+    st.sampled_from([1.5, 2, 3, 4, 5]),
+    st.sampled_from([np.floor, np.ceil]),
+    st.sampled_from([IMAGE, np.full_like(IMAGE, 240)]),
+)
+def test_an_ordinary_pyramid_is_read_as_it_is(tmp_path_factory, size, step, rounded, picture):
+    picture = picture[: size[1], : size[0]]
+    with tifffile.TiffWriter(path := tmp_path_factory.mktemp("pyramid") / "a.svs") as file:
+        for _ in range(4):
+            level = cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
+            file.write(level, tile=(TILE, TILE), **APERIO)
+            size = rounded(np.divide(size, step)).clip(1).astype(int).tolist()
+    with Slide(path) as slide:
+        assert not slide.corrections(4096, 1)
+
+
 def test_a_level_of_unknown_scale_is_not_used(tmp_path):
     write_pyramid(tmp_path / "a.tif", IMAGE[:320, :576], (1, 2.6), TILE)
     with Slide(tmp_path / "a.tif") as slide:
@@ -143,6 +164,9 @@ def test_oblong_pixels_give_the_tiles_of_square_ones(tmp_path, layout, stretch, 
     for name in ("a.json", "mask.tif"):
         shares = Outline(tmp_path / name).shares(read_tiles(tmp_path / "tiles.h5"))
         np.testing.assert_allclose(shares, (tiles.coords == (300, 200)).all(1), atol=0.03)
+    table = pl.DataFrame({"x": [300], "y": [200], "score": [1.0], "percentile": [50.0]})
+    (drawn,) = heatmap._geojson(table, tiles, tiles.offset)["features"]
+    assert drawn["geometry"]["coordinates"][0][:4] == ring
 
 
 def shorten(path):

@@ -63,12 +63,12 @@ def test_each_encoder_keeps_its_tiles_from_preview_to_export(tmp_path, keys, cap
     previewed = [line.replace("│", " ").split()[:2] for line in capsys.readouterr().out.split("\n")]
     milbench.run(study, quiet=True)
     slides = pl.read_csv(output / "slides.csv")
-    for encoder, size in (("kaiko", 256), ("lunit", 224)):
-        own = slides.filter(encoder=encoder)
+    milbench.export(output, tmp_path / "model", encoder="lunit", quiet=True)
+    for encoder, model, size in (("kaiko", output, 256), ("lunit", tmp_path / "model", 224)):
+        own, new = slides.filter(encoder=encoder), tmp_path / encoder
         assert [encoder, str(own["tiles"].sum())] in previewed
-        model, new = tmp_path / encoder, tmp_path / f"new-{encoder}"
-        milbench.export(output, model, encoder=encoder, quiet=True)
-        milbench.predict(model, tmp_path / "slides" / "s0.svs", into=new, quiet=True)
+        slide = tmp_path / "slides" / "s0.svs"
+        milbench.predict(model, slide, into=new, encoder=encoder, quiet=True)
         stored = [*(output / each for each in own["features"]), *new.rglob("*.h5")]
         assert len(stored) > len(own)
         for path in stored:

@@ -132,7 +132,7 @@ def _dataset_lines(dataset: Dataset, guess: Guess, home: Path) -> list[str]:
         lines += [
             "    # mpp: 0.25 # µm/px of slides that state no resolution",
             "",
-            f"# tiling: {{mpp: {Tiling.mpp}, size: {Tiling.size}}} # µm/px and pixels; a preset has its own",
+            f"# tiling: {{mpp: {Tiling.mpp}, size: {Tiling.size}}} # unset, presets have their own",
             f"encoders: [{DEFAULT_ENCODER}] # small and open; `milbench list` shows stronger ones",
         ]
     return lines
