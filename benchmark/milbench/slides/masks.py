@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tifffile import PHOTOMETRIC, TiffFile, TiffPage
@@ -88,7 +89,7 @@ def _page(path: Path, file: TiffFile) -> TiffPage:
 def _segments(path: Path, page: TiffPage) -> Iterator[tuple[np.ndarray, int, int, int]]:
     try:
         file = page.parent.filehandle
-        stored = file.read_segments(page.dataoffsets, page.databytecounts, buffersize=2**24)
+        stored: Any = file.read_segments(page.dataoffsets, page.databytecounts, buffersize=2**24)
         for data, index in stored:
             if data is not None:
                 part, (plane, _, y, x) = segments.decode(page, data, index)

@@ -34,7 +34,7 @@ def spread(cores: np.ndarray, through: np.ndarray, microns: float, mpp: float) -
 
 def touching(mask: np.ndarray, cores: np.ndarray) -> np.ndarray:
     """The connected parts of a mask that hold a core."""
-    count, parts = cv2.connectedComponents(mask)
+    count, parts = _parts(mask)
     kept = np.zeros(count, np.uint8)
     kept[parts[cores > 0]] = 1
     return kept[parts] & mask
@@ -42,7 +42,11 @@ def touching(mask: np.ndarray, cores: np.ndarray) -> np.ndarray:
 
 def share_of_parts(mask: np.ndarray, quality: np.ndarray) -> np.ndarray:
     """At each pixel of a mask, the share of its connected part that has a quality."""
-    count, parts = cv2.connectedComponents(mask)
+    count, parts = _parts(mask)
     own = parts[mask > 0]
     shares = np.bincount(own, quality[mask > 0], count) / np.bincount(own, None, count).clip(1)
     return shares.astype(np.float32)[parts]
+
+
+def _parts(mask: np.ndarray) -> tuple[int, np.ndarray]:
+    return cv2.connectedComponents(mask)

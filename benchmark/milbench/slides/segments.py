@@ -36,7 +36,7 @@ def _was_padded(key: TiffPage, data: bytes, index: int, pixels: np.ndarray) -> b
         return len(data) < sum(int.from_bytes(each, "little") for each in extent.groups())
     if key.compression in tifffile.TIFF.IMAGE_COMPRESSIONS:
         return False
-    in_order = data
+    in_order: Any = data
     if key.fillorder == tifffile.FILLORDER.LSB2MSB:
         in_order = imagecodecs.bitorder_decode(data)
     if key.compression == COMPRESSION.CCITTFAX3:
@@ -44,7 +44,8 @@ def _was_padded(key: TiffPage, data: bytes, index: int, pixels: np.ndarray) -> b
         return bits.tobytes().count(FAX_END_OF_LINE) < pixels.shape[1]
     if key.compression in (COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX4):
         # A decoder that has all its rows ignores what follows them.
-        return not np.array_equal(key.decode(data + data, index)[0], pixels)
+        again: Any = key.decode(data + data, index)[0]
+        return not np.array_equal(again, pixels)
     # Only what ends as padding would is decompressed a second time.
     ending = pixels[-1, -1, -2:, -1]
     if key.predictor == PREDICTOR.NONE and not key.fillvalue and ending[-1]:
