@@ -24,6 +24,9 @@ GROUPS = {
     "overhead": ("studies", "overhead_rows", "ray"),
     "scale": ("scale", "rows", "ray"),
     "memory": ("memory", "rows", "openslide"),
+    "gpu-embedding": ("gpu_embedding", "rows", "openslide"),
+    "gpu-training": ("gpu_training", "rows", "polars"),
+    "gpu-study": ("gpu_study", "rows", "openslide"),
 }
 
 
@@ -39,7 +42,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for group in groups:
             module, function, needs = GROUPS[group]
-            if peers.installed(needs):
+            if group.startswith("gpu") and DEVICE != "cuda":
+                print(f"Skipped {group}: it needs a GPU.")
+            elif peers.installed(needs):
                 apart(print_rows, f"speed.{module}", function, Path(folder))
             else:
                 print(f"Skipped {group}: it needs {needs}.")

@@ -37,18 +37,24 @@ FOOTPRINT, SIZE = 512, 256
 
 
 def rows(folder: Path) -> Iterator[Row]:
-    output, slides = OutputFolder(folder / "embedded"), {}
-    for across in TILES_ACROSS:
-        coords = FOOTPRINT * np.array([(x, y) for y in range(across) for x in range(across)])
-        path = inputs.repeated_slide(folder, across * FOOTPRINT, 0.25, tile=240)
+    output, slides = OutputFolder(folder / "embedded"), slides_and_corners(folder)
+    for path, coords in slides.items():
         tile_files.write_tiles(output.tiles(path.stem), Tiles(coords, FOOTPRINT, SIZE, 0.5), "")
-        slides[path] = coords
     for title, (architecture, side) in ENCODERS.items():
         recipe = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD, "input_size": side}
         component: Component[Any] = Component.of(
             TimmEncoder, architecture=architecture, args={}, **recipe
         )
         yield _row(title, EncoderSpec(component, architecture, None), slides, output)
+
+
+def slides_and_corners(folder: Path) -> dict[Path, np.ndarray]:
+    (folder / "slides").mkdir(exist_ok=True)
+    slides = {}
+    for across in TILES_ACROSS:
+        path = inputs.repeated_slide(folder / "slides", across * FOOTPRINT, 0.25, tile=240)
+        slides[path] = FOOTPRINT * np.array([(x, y) for y in range(across) for x in range(across)])
+    return slides
 
 
 def _row(

@@ -52,9 +52,11 @@ def jpeg2000_slide(folder: Path, side: int, mpp: float) -> Path:
 
 def repeated_slide(folder: Path, side: int, mpp: float, tile: int = 256) -> Path:
     """A slide of any size, without a pyramid, from a few stored tiles used again and again."""
+    if (path := folder / f"repeated-{side}-{mpp}-{tile}.svs").exists():
+        return path
     tiles = list(encode_tiles(tissue(7 * tile, mpp), tile))
     count = (-(-side // tile)) ** 2
-    with tifffile.TiffWriter(path := folder / f"repeated-{side}.svs", bigtiff=True) as tiff:
+    with tifffile.TiffWriter(path, bigtiff=True) as tiff:
         write_level(tiff, islice(cycle(tiles), count), (side, side, 3), tile, mpp)
     return path
 

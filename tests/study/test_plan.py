@@ -44,7 +44,7 @@ def test_what_looks_like_a_number_is_text_as_it_was_typed(folder):
 def test_a_users_own_store_does_not_make_their_tables_ours(folder):
     (folder / "store" / "features").mkdir(parents=True)
     (folder / "summary.csv").write_text("mine")
-    assert "summary.csv, which would be overwritten" in problems(write_study(folder, output="."))[0]
+    assert "summary.csv, which milbench did not write" in problems(write_study(folder, output="."))[0]
 
 
 def test_a_union_can_predict_whichever_of_its_datasets_has_regions(tmp_path):
@@ -147,7 +147,7 @@ def test_broken_yaml_is_refused_with_its_line(tmp_path, text, message):
 
 def test_a_users_own_tables_are_never_overwritten(folder):
     (folder / "slides.csv").write_text("mine")
-    assert "would be overwritten" in problems(write_study(folder, output="."))[0]
+    assert "would overwrite" in problems(write_study(folder, output="."))[0]
 
 
 def test_mixed_widths_are_refused_by_file(folder):
@@ -226,14 +226,13 @@ def test_so_is_the_source_of_its_helpers(folder):
 
 def test_an_external_set_is_tiled_like_its_training_set(tmp_path):
     keys = slide_cohort(tmp_path, count=4, side=256)
-    read_csv(tmp_path / "labels.csv").with_columns(patient_id="slide_id").write_csv(
-        tmp_path / "other.csv"
-    )
+    slide_cohort(tmp_path / "abroad", count=2, side=288)
+    (tmp_path / "other.csv").write_text("slide_id,patient_id,label\ns0,q0,0\ns1,q1,1\n")
     keys["datasets"]["cohort"]["tiling"] = {"mpp": 1, "size": 32}
     keys["datasets"]["small"] = {"of": "cohort", "max_tiles": 4}
     keys["datasets"]["abroad"] = {
         "labels": "other.csv",
-        "slides": "slides",
+        "slides": "abroad/slides",
         "external_for": "small",
     }
     tilings = make_plan(write_study(tmp_path, **keys)).study.tilings
@@ -257,9 +256,9 @@ def test_an_external_set_may_lack_a_class_but_not_add_one(folder, capsys):
         read_csv(folder / "labels.csv").with_columns(patient_id="slide_id").filter(label="normal")
     )
     own = {"labels": "labels.csv", "features": "features"}
-    study = write_study(
-        folder, datasets={"a": own, "b": own | {"labels": "b.csv", "external_for": "a"}}
-    )
+    feature_cohort(folder / "b", seed=1)
+    abroad = {"labels": "b.csv", "features": "b/features", "external_for": "a"}
+    study = write_study(folder, datasets={"a": own, "b": abroad})
     labels.write_csv(folder / "b.csv")
     milbench.check(study)
     assert "normal: 12, tumour (positive): 0" in capsys.readouterr().out

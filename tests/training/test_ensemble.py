@@ -183,7 +183,7 @@ def test_clam_counts_every_tile_of_an_other_bag_as_other():
     real = [((cost(c, "top", 1) + cost(c, "low", 0)) / 2 + cost(2, "top", 0)) / 2 for c in (0, 1)]
     other = (cost(2, "top", 1) + cost(2, "low", 1)) / 2
     torch.testing.assert_close(
-        model._instance_losses(tiles, attention), torch.stack([*real, other])
+        model._instance_losses(tiles, attention, None), torch.stack([*real, other])
     )
 
 
