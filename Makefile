@@ -40,4 +40,4 @@ lint: setup
 
 # `make speed ONLY="reading training"` runs those groups alone.
 speed: setup
-	cd benchmark && ../$(BIN)/python -m speed $(ONLY)
+	cd benchmark && $(CURDIR)/$(BIN)/python -m speed $(ONLY)

@@ -237,7 +237,7 @@ def test_an_external_set_is_scored_by_the_models_already_trained(finished, moved
     with pytest.raises(milbench.Refusal, match="shares 16 patients with its training set"):
         milbench.check(write_study(moved, **STUDY, datasets=datasets))
     datasets["abroad"]["labels"] = "external.csv"
-    with pytest.raises(milbench.Refusal, match="shares 32 slides .* as identical files"):
+    with pytest.raises(milbench.Refusal, match=r"shares 32 slides .* as identical files"):
         milbench.run(write_study(moved, **STUDY, datasets=datasets), quiet=True)
     # Each tile twice is another bag with the same mean, so the scores must be the same.
     (moved / "twice").mkdir()

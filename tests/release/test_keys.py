@@ -33,7 +33,7 @@ def test_built_ins_have_the_keys_of_the_first_release(tmp_path):
         section: [{"name": n, "steps": ["noise"]} if n == "chain" else n for n in keys]
         for section, keys in PINNED.items()
     }
-    study = load_study(write_study(tmp_path, training={}, **entries), Problems())
+    study = load_study(write_study(tmp_path, training={"epochs": 20}, **entries), Problems())
     for section, keys in PINNED.items():
         assert {entry.label: entry.key for entry in getattr(study, section)} == keys
 

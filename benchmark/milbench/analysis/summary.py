@@ -109,7 +109,10 @@ class Analysis:
     def _baseline(self, axis: str) -> pl.Expr:
         """The one that the study names; else `none` or mean pooling; else the first."""
         column = pl.col(axis)
-        wanted = [self.results.baselines.get(axis), "mean" if axis == "model" else "none"]
+        wanted = [
+            self.results.baselines.get(axis),
+            *(("probe", "mean") if axis == "model" else ["none"]),
+        ]
         present = [column.filter(column == name).first() for name in wanted if name]
         return pl.coalesce(*present, column.first())
 

@@ -25,8 +25,9 @@ Repeats = Annotated[int, Option("how often to split anew", ge=1, le=MAX_SPLITS)]
 @dataclass(frozen=True, kw_only=True)
 class Scheme:
     validation: Annotated[
-        float, Option("share of training patients that choose the epoch", ge=0, le=0.9)
-    ] = 0.0
+        float | None,
+        Option("share of training patients that choose the epoch; 0 scores the last", ge=0, le=0.9),
+    ] = None
 
     def divide(self, name: str, cohort: Cohort, seed: int) -> Iterator[tuple[str, Parts]]:
         raise NotImplementedError
@@ -170,7 +171,7 @@ def make_splits(scheme: Scheme, name: str, cohort: Cohort, seed: int) -> dict[st
             chosen = set_aside(slides, scheme.validation, f"{seed} validation {split}")
             parts |= _parts(slides, chosen, "val")
         splits[split] = parts
-    check_splits(splits, cohort, wants_validation=scheme.validation > 0)
+    check_splits(splits, cohort, wants_validation=bool(scheme.validation))
     return splits
 
 

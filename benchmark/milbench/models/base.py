@@ -47,6 +47,8 @@ class Model(nn.Module):
     """Whether a step on one padded bag can be a CUDA graph in bfloat16. It is not inherited."""
     fewest_padded_tiles = 1
     """A replayed bag has at least this many."""
+    usual_lr = 2e-4
+    """Its learning rate where milbench decides how long to train."""
     noise_per_tile: int = 0
     """How many random numbers per tile the model wants in `Bag.noise`."""
     uses_positive = False

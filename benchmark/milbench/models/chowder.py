@@ -20,6 +20,7 @@ class Chowder(Model):
     """
 
     name = "chowder"
+    usual_lr = 1e-3
     stackable = True
 
     def __init__(

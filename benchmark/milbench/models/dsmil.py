@@ -29,6 +29,7 @@ class DSMIL(Model):
 
     name = "dsmil"
     stackable = True
+    usual_lr = 6e-4
 
     def __init__(
         self,

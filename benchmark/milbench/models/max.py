@@ -33,6 +33,7 @@ class MaxPool(Model):
         super().__init__()
         self.pool, self.uses_positive = pool, pool == "instance"
         self.head: nn.Module = nn.Linear(features, classes)
+        self.usual_lr = 2e-3 if pool == "embedding" else Model.usual_lr
         if pool == "instance":
             self.head = nn.Sequential(
                 TileLinear(features, INSTANCE_WIDTH),

@@ -5,13 +5,14 @@ from milbench.models.blocks import class_margins
 
 
 class MeanPool(Model):
-    """A linear head on the mean tile: the baseline that a model has to beat.
+    """A linear head on the mean tile.
 
     A tile's score is how far the head, applied to that tile alone, favours the predicted class.
     """
 
     name = "mean"
     stackable = True
+    usual_lr = 1e-3
 
     def __init__(self, features: int, classes: int) -> None:
         super().__init__()

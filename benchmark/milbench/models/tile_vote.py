@@ -72,7 +72,7 @@ class TileVote(BagByBag):
         return Output(verdict, scores[None], (self._costs(logits, confidence)[None],))
 
     def loss(self, output: Output, target: Tensor) -> Tensor:
-        if not output.extras:  # a validation bag is judged by its vote
+        if not output.extras:  # outside training, a bag is judged by its vote
             return super().loss(output, target)
         return (target * output.extras[0]).sum(-1)
 

@@ -24,7 +24,7 @@ datasets:
 tiling: {mpp: 0.5, size: 256}
 encoders: [resnet18.tv_in1k]
 models:
-  - mean
+  - probe
   - {name: abmil, gated: true}
   - {name: dsmil, query: linear}
 augmentations:

@@ -37,7 +37,9 @@ class Record:
     validation: list[tuple[int, Scores]] = field(default_factory=list)
     """Labels and scores, from the kept epoch. Decisions are fitted on these."""
     history: dict[str, list[float]] = field(default_factory=dict)
+    """Where milbench decides the epochs, `val_loss` is the pilot's."""
     epoch: int | None = None
+    lr: float | None = None
     precision: str = "float32"
     """Of its training steps."""
     node: str | None = None

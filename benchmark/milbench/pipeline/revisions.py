@@ -11,10 +11,14 @@ import torch
 from milbench.augment import Augmentation
 from milbench.augment.chain import Chain
 from milbench.features import store
-from milbench.models import BagByBag
+from milbench.models import BagByBag, Model
+from milbench.models.tile_vote import TileVote
 from milbench.pipeline.specs import Method, RunSpec, SplitData
 from milbench.storage import content_key
 from milbench.study.inventory import Inventory
+from milbench.training import automatic
+from milbench.training.folds import NestedRun
+from milbench.training.loop import kind_of_run
 from milbench.training.scaling import Sums
 
 
@@ -33,6 +37,10 @@ class Revisions:
         found = self._of_methods[key].copy()
         if found.pop("positive", False) and data.positive == 0:
             found["positive"] = 0
+        if found.pop("own loss", False) and data.val:
+            found["kept epoch"] = "by log loss"
+        if issubclass(kind_of_run(method.model.type, method.training), NestedRun):
+            found["inner folds"] = [automatic.VERSION, content_key(data.patients)]
         if method.training.standardize and self._scaling(data) == "guarded":
             found["scaling"] = "guarded"
         return replace(spec, revisions=found)
@@ -48,7 +56,9 @@ class Revisions:
             return {}
         batched = isinstance(model, BagByBag) and method.training.batch_size > 1
         steps = augmentation.steps if isinstance(augmentation, Chain) else []
+        plain = type(model).loss is Model.loss and type(model).probabilities is Model.probabilities
         applies = {
+            "own loss": not (plain or isinstance(model, TileVote)),
             "positive": model.uses_positive and not method.training.other_from,
             "noise in batches": batched and model.noise_per_tile > 0,
             "epochs of steps": any(type(s).epoch is not Augmentation.epoch for s in steps),

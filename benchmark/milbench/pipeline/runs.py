@@ -170,6 +170,9 @@ def _split_data(files: dict[str, str], dataset: Prepared, split: str) -> SplitDa
         if name in files and (used := [slide for slide in slides if slide in parts]):
             labels[parts[used[0]]][name] = dataset.labels[used[0]]
     train, val, test = labels.values()
+    numbers: dict[str, int] = {}
+    patients = [numbers.setdefault(dataset.patients[name], len(numbers)) for name in train]
+    positive = dataset.cohort.positive
     return SplitData(
-        files, dataset.classes, train, val, list(test), positive=dataset.cohort.positive
+        files, dataset.classes, train, val, list(test), positive=positive, patients=patients
     )

@@ -33,6 +33,8 @@ class SplitData:
     others: dict[str, str] = field(default_factory=dict)
     """Keys of the slides from which it learns Other."""
     positive: int | None = None
+    patients: list[int] = field(default_factory=list)
+    """Of the training slides, numbered as they first appear."""
 
     @cached_property
     def files_key(self) -> str:

@@ -47,10 +47,23 @@ def read_models(
         rest = {key: value for key, value in entry.options.items() if key not in own}
         settings = replace(training, **reader.options(Training, rest, entry.where))
         decision = replace(usual, **reader.options(Decision, rest, entry.where))
-        identity = [component.identity, keyed(settings, seeds=None), decision]
-        return Resolved(Trained(component, settings, decision), identity)
+        model = Trained(
+            component, settings if settings.is_automatic else settings.fixed(), decision
+        )
+        return Resolved(model, model.identity)
 
     return _read(reader, given, "models", resolve)
+
+
+def with_fixed_epochs(models: list[Entry[Trained]]) -> list[Entry[Trained]]:
+    """For a dataset that states its validation. An entry that becomes another keeps its own key."""
+    found, taken = [], {entry.key for entry in models}
+    for entry in models:
+        model = replace(entry.value, training=entry.value.training.fixed())
+        key = _key(model.identity)
+        found.append(Entry(entry.label, model, entry.key if key in taken else key))
+        taken.add(key)
+    return found
 
 
 def read_augmentations(reader: Reader, given: object) -> list[Entry[Component[Augmentation]]]:

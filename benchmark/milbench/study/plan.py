@@ -17,6 +17,7 @@ from milbench.slides.tiling import Recipe
 from milbench.storage import Digests, content_key, intact
 from milbench.study import checks
 from milbench.study.datasets import prepare_datasets
+from milbench.study.entries import with_fixed_epochs
 from milbench.study.feature_sets import FeatureSet
 from milbench.study.inventory import Inventory, Source
 from milbench.study.loading import load_study
@@ -162,9 +163,8 @@ def _add_configurations(plan: Plan) -> None:
             stain for stain in study.stains if stain.label in (dataset.stains or [stain.label])
         ]
         stains = [unstained] if dataset.ready_made else chosen
-        for encoder, stain, model, entry in product(
-            encoders, stains, study.models, study.augmentations
-        ):
+        models = _models(plan, dataset.external_for or name)
+        for encoder, stain, model, entry in product(encoders, stains, models, study.augmentations):
             configuration = Configuration(feature_sets(name, encoder, stain), model, entry)
             augmentation, pair = entry.value.build(), f"{model.label} with {entry.label} on {name}"
             if reason := _obstacle(plan, configuration, augmentation):
@@ -181,6 +181,13 @@ def _add_configurations(plan: Plan) -> None:
             plan.configurations.append(configuration)
     for remark, pairs in remarks.items():
         plan.notices.append(f"{remark}: {some(dict.fromkeys(pairs))}.")
+
+
+def _models(plan: Plan, trained: str) -> list[Entry[Trained]]:
+    supplied = any("val" in parts.values() for parts in plan.datasets[trained].splits.values())
+    if supplied or plan.study.states_validation(trained):
+        return with_fixed_epochs(plan.study.models)
+    return plan.study.models
 
 
 def _feature_sets(

@@ -51,6 +51,12 @@ class Prepared:
         return {slide: index.get(name, len(index)) for slide, name in named}
 
     @cached_property
+    def patients(self) -> dict[str, str]:
+        """Of each bag."""
+        of_slides = dict(self.cohort.slides.select("slide_id", "patient_id").rows())
+        return {name: of_slides[slides[0]] for name, slides in self.bags.items()}
+
+    @cached_property
     def bags(self) -> dict[str, list[str]]:
         """The slides of each bag, which goes by its slide's id or its patient's."""
         found: dict[str, list[str]] = {}

@@ -16,7 +16,7 @@ from milbench.options import Option
 from milbench.resources import Resources
 from milbench.slides.stain import Stain
 from milbench.slides.tiling import Tiling
-from milbench.storage import Digests, OutputFolder
+from milbench.storage import Digests, OutputFolder, keyed
 from milbench.study.search import Search
 from milbench.training.settings import Training
 
@@ -33,7 +33,7 @@ class Focus:
     metric: Annotated[str, Option("the primary metric; `patient_` before it counts patients")] = (
         "auc"
     )
-    baseline_model: Annotated[str | None, Option("by default mean, or else the first")] = None
+    baseline_model: Annotated[str | None, Option("by default probe, mean, or the first")] = None
     baseline_encoder: Annotated[str | None, Option("by default the first")] = None
     baseline_augmentation: Annotated[str | None, Option("by default none, or else the first")] = (
         None
@@ -63,6 +63,10 @@ class Trained:
     component: Component[Model]
     training: Training
     decision: Decision
+
+    @property
+    def identity(self) -> list[object]:
+        return [self.component.identity, keyed(self.training, seeds=None), self.decision]
 
 
 @dataclass(frozen=True)
@@ -105,6 +109,13 @@ class Study:
     analysis: Focus
     mlflow: Tracking
     resources: Resources
+
+    def states_validation(self, dataset: str) -> bool:
+        """A variant's splits are its first parent's, and a union's the study's."""
+        own = self.datasets[dataset]
+        if isinstance(own, Variant) and len(own.parents) == 1:
+            return self.states_validation(own.parents[0])
+        return (scheme := self.schemes[dataset]) is not None and scheme.validation is not None
 
     @property
     def tilings(self) -> dict[str, Tiling]:

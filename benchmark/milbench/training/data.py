@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -57,6 +59,19 @@ class Part:
     """Slides of no class, from another dataset, if the model is to learn Other from them."""
     positive: int = 1
     """Of two classes, the one that is looked for."""
+    patients: Sequence[int] = ()
+    """Each slide's. Without them, each slide is a patient."""
+
+    def subset(self, chosen: np.ndarray) -> "Part":
+        """Where `chosen` is true. Slides of no class are shared out alike."""
+        return replace(
+            self,
+            slides=list(compress(self.slides, chosen)),
+            unnormalised=list(compress(self.unnormalised, chosen)),
+            targets=self.targets[torch.from_numpy(chosen)],
+            others=list(compress(self.others, np.resize(chosen, len(self.others)))) or self.others,
+            patients=list(compress(self.patients, chosen)),
+        )
 
 
 class CappedBags:

@@ -22,8 +22,6 @@ class Opinion(NamedTuple):
     """(B, M, C): each member's score for each class."""
     scores: Tensor
     """(B, N), the members' mean."""
-    loss: Tensor
-    """(B,), the members' mean."""
 
 
 def assemble(
@@ -54,8 +52,8 @@ def training_losses(model: Model, bag: Bag, target: Tensor) -> Iterable[Tensor]:
 
 
 def opinion(model: Model, bag: Bag, target: Tensor) -> Opinion:
-    members, scores, losses = map(torch.cat, zip(*_ask(model, _all, bag, target), strict=True))
-    return Opinion(members.transpose(0, 1), scores.mean(0), losses.mean(0))
+    members, scores = map(torch.cat, zip(*_ask(model, _all, bag, target), strict=True))
+    return Opinion(members.transpose(0, 1), scores.mean(0))
 
 
 class Ensemble(Model):
@@ -67,6 +65,7 @@ class Ensemble(Model):
         self.members: Any = nn.ModuleList(members)
         self._first = members[:1]  # in a list, which hides it from the state
         self.noise_per_tile, self.needs = members[0].noise_per_tile, members[0].needs
+        self.usual_lr = members[0].usual_lr
 
     def fit(self, bag: Callable[[int], Tensor], targets: Tensor) -> None:
         for member in self.members:
@@ -141,7 +140,6 @@ def _loss(model: Model, bag: Bag, target: Tensor) -> tuple[Tensor]:
     return (model.loss(model(bag), target),)
 
 
-def _all(model: Model, bag: Bag, target: Tensor) -> tuple[Tensor, ...]:
+def _all(model: Model, bag: Bag, _: Tensor) -> tuple[Tensor, ...]:
     output = model(bag)
-    loss = model.loss(output, target) if target.numel() else output.logits.new_zeros(1)
-    return model.probabilities(output), output.scores, loss
+    return model.probabilities(output), output.scores

@@ -2,20 +2,30 @@
 
 import math
 from collections.abc import Sequence
-from itertools import zip_longest
+from itertools import count, zip_longest
 from pathlib import Path
 
 import torch
 
+from milbench.models import Model
+from milbench.models.probe import Probe
 from milbench.storage import content_key
+from milbench.training.automatic import AutomaticRun
 from milbench.training.checkpoints import Checkpoint
 from milbench.training.optimizer import Optimizer
 from milbench.training.replay import Replay
 from milbench.training.run import Run
 from milbench.training.settings import Training
+from milbench.training.solving import ProbeRun
 from milbench.training.stack import Stack
 from milbench.training.stack_size import is_replayed, stack_size, stacks
 from milbench.training.steps import Eager, Stepper
+
+
+def kind_of_run(model: type[Model], settings: Training) -> type[Run]:
+    if issubclass(model, Probe):
+        return ProbeRun
+    return AutomaticRun if settings.is_automatic else Run
 
 
 def train(runs: Sequence[Run], memory_share: float = 1.0, checkpoints: Path | None = None) -> None:
@@ -24,6 +34,19 @@ def train(runs: Sequence[Run], memory_share: float = 1.0, checkpoints: Path | No
     A stack on a GPU is sized to `memory_share` of the card. Long runs keep their state in the
     folder `checkpoints`, and go on from there.
     """
+    for run in runs:
+        if isinstance(run, ProbeRun):
+            run.solve()
+    piloted = {run: p for run in runs if isinstance(run, AutomaticRun) and (p := run.pilot())}
+    _step_all(list(piloted.values()), memory_share, checkpoints and checkpoints / "pilots")
+    while piloted:
+        AutomaticRun.follow(*piloted.popitem())
+    _step_all([run for run in runs if run.active], memory_share, checkpoints)
+
+
+def _step_all(runs: Sequence[Run], memory_share: float, checkpoints: Path | None) -> None:
+    if not runs:
+        return
     first, device = runs[0], runs[0].device.type
     memory = math.inf
     if device == "cuda":
@@ -46,7 +69,7 @@ def fit(stepper: Stepper, settings: Training, checkpoint: Checkpoint | None = No
     optimizer = Optimizer(stepper.parameters, settings)
     stepper.begin_epoch()  # a stack ties its members' weights to its own
     done = checkpoint.restore(stepper.runs, optimizer) if checkpoint else 0
-    for epoch in range(done, settings.epochs):
+    for epoch in count(done):
         if not any(run.active for run in stepper.runs):
             return
         runs = stepper.begin_epoch()

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from milbench.augment import Sample
 from milbench.models import Model
 from milbench.training.batches import Example, collate
+from milbench.training.calibration import Calibration
 from milbench.training.data import Slide, on_device
 from milbench.training.ensemble import Opinion, opinion
 from milbench.training.scaling import Scaler
@@ -45,14 +46,16 @@ class Predictor:
         model: Model, width: int, weights: dict[str, Tensor], device: str = "cpu"
     ) -> "Predictor":
         """The inverse of `weights`."""
-        scaling = {
-            k.removeprefix("scaler."): x for k, x in weights.items() if k.startswith("scaler.")
-        }
-        scaler = Scaler(**scaling) if scaling else None
+        scaler = Scaler(**scaling) if (scaling := _named("scaler", weights)) else None
         selector = Selector(width) if "selector.top" in weights else None
         predictor = Predictor(model, scaler, selector, device)
+        if calibration := _named("calibration", weights):
+            predictor.calibrate(Calibration(**calibration))
         predictor._parts.load_state_dict(weights)
         return predictor
+
+    def calibrate(self, calibration: Calibration) -> None:
+        self._parts["calibration"] = calibration
 
     def weights(self) -> dict[str, Tensor]:
         """A copy of all its state."""
@@ -63,23 +66,23 @@ class Predictor:
         """Score whole bags, without augmentation."""
         members, scores = [], []
         chosen = self._selected(slides)
-        for slide, found in zip(
-            chosen, self._opinions(chosen, torch.empty(len(chosen), 0)), strict=True
-        ):
+        for slide, found in zip(chosen, self._opinions(chosen), strict=True):
             members.append(found.members)
             own = found.scores[0].cpu()
             if slide.rows is not None:
                 own = own.new_full([len(slide.features)], torch.nan).index_copy(0, slide.rows, own)
             scores.append(own)
-        return Prediction(torch.cat(members).cpu(), scores)
+        calibration = self._parts["calibration"] if "calibration" in self._parts else nn.Identity()
+        return Prediction(calibration(torch.cat(members).cpu()), scores)
 
     def _selected(self, slides: Sequence[Slide]) -> Sequence[Slide]:
         return slides if self.selector is None else self.selector.thin(slides)
 
     @torch.no_grad()
-    def _opinions(self, slides: Sequence[Slide], targets: Tensor) -> Iterator[Opinion]:
+    def _opinions(self, slides: Sequence[Slide]) -> Iterator[Opinion]:
         self.model.eval()
-        for slide, target in zip(slides, targets.to(self.device), strict=True):
+        target = torch.empty(0, device=self.device)
+        for slide in slides:
             features, coords = slide.bag()
             sample = on_device(Sample(features, target, coords), self.device)
             yield opinion(self.model, *collate([self._example(sample)]))
@@ -87,3 +90,7 @@ class Predictor:
     def _example(self, sample: Sample, *drawn: Tensor | None) -> Example:
         coords = sample.coords if "coordinates" in self.model.needs else None
         return Example(self.scaler.forward(sample.features), sample.target, coords, *drawn)
+
+
+def _named(part: str, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {k.removeprefix(f"{part}."): x for k, x in weights.items() if k.startswith(f"{part}.")}

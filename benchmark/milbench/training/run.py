@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -15,17 +15,21 @@ from milbench.errors import Refusal, some
 from milbench.models import Model
 from milbench.training import tumour
 from milbench.training.batches import Example
+from milbench.training.calibration import log_loss
 from milbench.training.data import CappedBags, Part, sums_of
 from milbench.training.ensemble import assemble
 from milbench.training.predictor import Predictor
 from milbench.training.scaling import Scaler
 from milbench.training.settings import Training
 
-PROGRESS = ("active", "failure", "history", "kept_epoch", "kept_scores", "_kept_weights")
-
 
 class Run(Predictor):
     """A model on one split. It is never given the test part's labels."""
+
+    progress: ClassVar[tuple[str, ...]] = (
+        *("active", "failure", "history"),
+        *("kept_epoch", "kept_scores", "_kept_weights"),
+    )
 
     def __init__(
         self,
@@ -51,7 +55,7 @@ class Run(Predictor):
             selector = tumour.Selector(width, settings.select_top, settings.select_above)
             selector.fit(train.slides)
         super().__init__(model, scaler, selector, device)
-        self.settings = settings
+        self.settings = self._resolved(settings, model)
         self.train = train = self._prepared(train, others)
         self.validation = validation and self._prepared(validation, others)
         if settings.other_from and not train.targets[:, -1].any():
@@ -97,38 +101,47 @@ class Run(Predictor):
                 return self._fail(f"the loss became {loss} in epoch {epoch}, on slide {slides}")
             total += loss * len(step)
         self.history["train_loss"].append(total / sum(map(len, self._steps)))
-        self.active = epoch < self.settings.epochs
-        if self.validation is None:
-            self.kept_epoch = epoch
-        else:
-            self._validate(self.validation, epoch)
-        return None
+        return self._end_epoch(epoch)
 
     def state(self) -> dict[str, Any]:
         """All that has changed since it was built, between two epochs."""
         streams = [stream.state() for stream in self._streams]
-        own = {name: getattr(self, name) for name in PROGRESS}
+        own = {name: getattr(self, name) for name in self.progress}
         return own | {"model": self.model.state_dict(), "streams": streams}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
-        vars(self).update({name: state[name] for name in PROGRESS})
+        vars(self).update({name: state[name] for name in self.progress})
         for stream, stored in zip(self._streams, state["streams"], strict=True):
             stream.restore(stored)
 
+    def _resolved(self, settings: Training, model: Model) -> Training:
+        return settings.fixed()
+
+    def _end_epoch(self, epoch: int) -> None:
+        self.active = epoch != self.settings.epochs
+        if self.validation is None:
+            self.kept_epoch = epoch
+        else:
+            self._validate(self.validation, epoch)
+
+    def _validation_scores(self) -> Tensor:
+        assert self.validation is not None
+        return torch.cat([each.members for each in self._opinions(self.validation.slides)]).cpu()
+
+    def _validation_weights(self) -> Tensor:
+        assert self.validation is not None
+        targets = self.validation.targets.cpu()
+        return 1 / (targets @ targets.sum(0)) if self.settings.balances else targets.sum(1)
+
     def _validate(self, part: Part, epoch: int) -> None:
-        members, losses = [], []
-        for found in self._opinions(part.slides, part.targets):
-            members.append(found.members)
-            losses.append(found.loss)
-        weights = torch.ones(len(losses))
-        if self.settings.class_weights or self.settings.balanced_sampling:
-            weights = (1 / (part.targets @ part.targets.sum(0))).cpu()
-        loss = (torch.cat(losses).cpu() @ weights / weights.sum()).item()
+        scores, weights = self._validation_scores(), self._validation_weights()
+        losses = log_loss(scores, part.targets.cpu()[:, None], self.settings.head == "sigmoid")
+        loss = (losses.mean(1) @ weights / weights.sum()).item()
         if not math.isfinite(loss):
             return self._fail(f"the validation loss became {loss} in epoch {epoch}")
         if loss < min(self.history["val_loss"], default=math.inf):
-            self.kept_epoch, self.kept_scores = epoch, torch.cat(members).cpu()
+            self.kept_epoch, self.kept_scores = epoch, scores
             self._kept_weights = {name: x.clone() for name, x in self.model.state_dict().items()}
         self.history["val_loss"].append(loss)
         if epoch - self.kept_epoch == self.settings.patience:

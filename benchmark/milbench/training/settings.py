@@ -1,19 +1,26 @@
 """The `training` section of a study."""
 
 import math
-from dataclasses import dataclass
-from typing import Annotated, Literal
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal, Self
 
 from milbench.errors import Refusal
 from milbench.options import Option
 
 DEFAULT_BETAS = (0.9, 0.999)
+FIXED_EPOCHS, FIXED_LR = 20, 2e-4
 
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
-    epochs: Annotated[int, Option("passes over the training part", ge=1, le=100_000)] = 20
-    lr: Annotated[float, Option("learning rate", gt=0)] = 2e-4
+    epochs: Annotated[
+        int | None,
+        Option("by default milbench decides; 20 with `validation` or cosine", ge=1, le=100_000),
+    ] = None
+    lr: Annotated[
+        float | None,
+        Option("learning rate; 2e-4, or the model's own where milbench decides the epochs", gt=0),
+    ] = None
     batch_size: Annotated[int, Option("bags per step", ge=1)] = 1
     seeds: Annotated[int, Option("runs per split", ge=1, le=10_000)] = 1
     optimizer: Annotated[
@@ -66,10 +73,23 @@ class Training:
             raise Refusal("betas must be at least 0 and below 1.")
         if self.optimizer == "sgd" and self.betas != DEFAULT_BETAS:
             raise Refusal("betas have no effect on sgd. Remove them, or choose adam or adamw.")
-        if self.min_lr and (self.schedule != "cosine" or self.min_lr > self.lr):
+        if self.min_lr and (self.schedule != "cosine" or self.min_lr > (self.lr or FIXED_LR)):
             raise Refusal("min_lr needs `schedule: cosine`, and must not exceed lr.")
         if self.restart_every and self.schedule != "cosine":
             raise Refusal("restart_every needs `schedule: cosine`.")
+
+    @property
+    def is_automatic(self) -> bool:
+        """Whether they leave it to milbench how long to train."""
+        return self.epochs is None and self.schedule == "constant"
+
+    def fixed(self) -> Self:
+        """For a run of stated length."""
+        return replace(self, epochs=self.epochs or FIXED_EPOCHS, lr=self.lr or FIXED_LR)
+
+    @property
+    def balances(self) -> bool:
+        return self.class_weights or self.balanced_sampling
 
     @property
     def selects_tiles(self) -> bool:
@@ -81,11 +101,12 @@ class Training:
 
     def learning_rate(self, epoch: int) -> float:
         """The rate in an epoch, counted from 0."""
+        lr = self.lr or FIXED_LR
         if self.schedule == "constant":
-            return self.lr
-        period = self.restart_every or self.epochs
+            return lr
+        period = self.restart_every or self.epochs or FIXED_EPOCHS
         remaining = (1 + math.cos(math.pi * (epoch % period) / period)) / 2
-        return self.min_lr + (self.lr - self.min_lr) * remaining
+        return self.min_lr + (lr - self.min_lr) * remaining
 
     def tiles_per_step(self, tiles: int) -> int:
         """How many tiles a step sees, if its bags have this many."""

@@ -22,6 +22,7 @@ from milbench.storage import OutputFolder, intact
 from milbench.training import classification
 from milbench.training.data import Part, Slide
 from milbench.training.ensemble import assemble
+from milbench.training.loop import kind_of_run
 from milbench.training.predictor import Predictor
 from milbench.training.run import Run
 from milbench.training.settings import Training
@@ -51,21 +52,15 @@ class Bench:
         if spec.gan and isinstance(augmentation, WithGan):
             augmentation.maker = self._map_maker(spec.gan, train)
         validation = self._part(data, data.val) if data.val else None
-        return Run(
-            method.model.build,
-            augmentation,
-            method.training,
-            train,
-            validation,
-            spec.seed,
-            self.seat.device,
-        )
+        kind = kind_of_run(method.model.type, method.training)
+        recipe = method.model.build, augmentation, method.training
+        return kind(*recipe, train, validation, spec.seed, self.seat.device)
 
     def training_part(self, data: SplitData) -> Part:
         trained = set(data.train.values())
         if lost := [name for label, name in enumerate(data.classes) if label not in trained]:
             raise Refusal(f"every training slide of class {some(lost)} failed.")
-        return self._part(data, data.train)
+        return replace(self._part(data, data.train), patients=data.patients)
 
     def slides(self, files: dict[str, str]) -> dict[str, Slide]:
         """Map a feature set, and keep it for the next job. What fits moves to the GPU."""
