@@ -106,9 +106,11 @@ def results_of(
 
 
 def with_scores(scores):
-    """`scores` maps (model, augmentation) to its AUCs: a list, per split, of a list, per seed."""
+    """`scores` maps (model, augmentation) to its AUCs: a list, per split, of a list, per seed.
+
+    No predictions go with them, so differences get the corrected t-test.
+    """
     values = np.array(list(scores.values()), dtype=float)
     results = results_of(dict.fromkeys(scores, 1.0), *values.shape[1:])
-    return replace(
-        results, runs=results.runs.with_columns(auc=pl.Series(values.ravel(), nan_to_null=True))
-    )
+    runs = results.runs.with_columns(auc=pl.Series(values.ravel(), nan_to_null=True))
+    return replace(results, runs=runs, predictions=results.predictions.clear())

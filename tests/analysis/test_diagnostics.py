@@ -48,7 +48,7 @@ def test_variance_shares_recover_planted_effects():
 
 
 def test_the_detectable_difference_is_found_four_times_in_five():
-    tests = pl.DataFrame({"error": [0.02], "splits": [20], "method": ["corrected t"]})
+    tests = pl.DataFrame({"error": [0.02], "freedom": [19]})
     shifted = stats.nct(19, detectable_difference(tests) / 0.02)
     assert shifted.sf(stats.t.ppf(0.975, 19)) == pytest.approx(0.8, abs=0.01)
 

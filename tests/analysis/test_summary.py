@@ -94,7 +94,7 @@ def test_a_lower_loss_ranks_first():
     assert Analysis(replace(results, primary="log_loss")).ranking["model"][0] == "good"
 
 
-def test_one_split_gets_a_paired_bootstrap_that_counts_patients():
+def test_one_split_gets_a_bootstrap_that_counts_patients():
     skills = {("a", "none"): 0.6, ("b", "none"): 1.5}
     single, fivefold = (
         Analysis(results_of(skills, splits=1, patients=200, copies=n)) for n in (1, 5)
@@ -146,18 +146,13 @@ def test_equal_learners_are_rarely_told_apart_and_unequal_ones_usually_are():
     assert power > 0.75
 
 
-def test_several_splits_with_one_test_set_get_the_bootstrap_on_shared_runs():
+def test_several_splits_with_one_test_set_are_compared_on_shared_runs():
     results = results_of(
         {("a", "none"): 0.5, ("b", "none"): 0.5}, patients=30, fixed=True, shared_noise=True
     )
     lost = results.only((pl.col("model") == "a") | (pl.col("split") != "0"))
     row = Analysis(lost).comparisons.filter(metric="auc").row(0, named=True)
-    assert (row["method"], row["difference"], row["ci_low"], row["ci_high"]) == (
-        "bootstrap",
-        0,
-        0,
-        0,
-    )
+    assert (row["difference"], row["ci_low"], row["ci_high"], row["splits"]) == (0, 0, 0, 4)
 
 
 def test_losing_the_hard_splits_does_not_make_a_winner():

@@ -1,15 +1,12 @@
 """A bootstrap over patients, for a test set that never changes: one split, or an external set."""
 
 from collections import defaultdict
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
-from scipy import special
 
-from milbench.analysis.predictions import each_run
+from milbench.analysis.predictions import each_run, reweighted
 from milbench.analysis.results import Results
-from milbench.training.classification import BY_PATIENT
 
 DRAWS = 2000
 
@@ -18,17 +15,16 @@ Replicates = dict[tuple[str, ...], dict[tuple[str, int], np.ndarray]]
 
 
 def replicates(results: Results, dataset: str, metrics: list[str]) -> Replicates:
-    """Every run's scores under the same draws, so that differences are paired."""
+    """Every run's scores under the same draws, so that they can be averaged."""
     results = results.only(pl.col("dataset") == dataset)
     if results.predictions.is_empty():
         return {}
     patients, counts = _draw_patients(results.predictions)
     found: Replicates = defaultdict(dict)
     for run in each_run(results):
-        slides = replace(run.scored, weights=counts[:, np.searchsorted(patients, run.patients)])
-        for metric in metrics:
-            scored = slides.by_patient(run.patients) if metric.startswith(BY_PATIENT) else slides
-            values = scored.metric(metric.removeprefix(BY_PATIENT))
+        numbers = np.searchsorted(patients, run.patients)
+        scores = reweighted(run.scored, numbers, counts[:, numbers], metrics)
+        for metric, values in zip(metrics, scores, strict=True):
             if not np.isnan(values).all():
                 found[*run.configuration, metric][run.split, run.seed] = values
     return found
@@ -43,16 +39,12 @@ def mean_over_runs(draws: dict[tuple[str, int], np.ndarray]) -> np.ndarray:
 
 
 def interval(draws: np.ndarray) -> dict[str, float | None]:
-    """A 95% percentile interval, and a two-sided p for the value being 0."""
+    """A 95% percentile interval."""
     draws = draws[~np.isnan(draws)]
     if len(draws) < DRAWS / 2 or (np.ptp(draws) < 1e-12 < abs(draws[0])):
-        return dict.fromkeys(("ci_low", "ci_high", "p", "error"))  # nothing is known of its spread
+        return dict.fromkeys(("ci_low", "ci_high"))  # nothing is known of its spread
     low, high = np.percentile(draws, [2.5, 97.5])
-    beyond = min((draws <= 1e-12).sum(), (draws >= -1e-12).sum())
-    p = min(1.0, 2 * (beyond + 1) / (len(draws) + 1))
-    if not beyond:  # the draws cannot show a smaller p, which a large family of tests needs
-        p = min(p, 2 * special.ndtr(-abs(draws.mean()) / draws.std()))
-    return {"ci_low": low, "ci_high": high, "p": p, "error": draws.std()}
+    return {"ci_low": low, "ci_high": high}
 
 
 def _draw_patients(predictions: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
@@ -62,7 +54,7 @@ def _draw_patients(predictions: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     strata = (
         pairs["label"].to_numpy()[first] if len(pairs) == len(patients) else np.zeros(len(patients))
     )
-    counts = np.zeros((DRAWS, len(patients)))
+    counts = np.zeros((DRAWS, len(patients)), np.int16)
     rng = np.random.default_rng(0)
     for stratum in np.unique(strata):
         size = int((members := strata == stratum).sum())

@@ -4,6 +4,10 @@ import numpy as np
 import polars as pl
 from scipy import special
 
+SIGNIFICANCE, POWER = 0.05, 0.8
+NOTHING = 1e-12
+"""A difference or an error below this is rounding."""
+
 
 def nadeau_bengio(splits: pl.DataFrame, by: list[str]) -> pl.DataFrame:
     """The corrected t-test (Nadeau and Bengio, 2003) on each group's mean `value`.
@@ -20,15 +24,19 @@ def nadeau_bengio(splits: pl.DataFrame, by: list[str]) -> pl.DataFrame:
         error=(inflation * pl.col("value").var()).sqrt(),
     )
     estimate, error = groups["estimate"].to_numpy(), groups["error"].to_numpy()
-    freedom = groups["splits"].to_numpy() - 1.0
-    all_zero = (error < 1e-12) & (np.abs(estimate) < 1e-12)
-    error = np.where(error < 1e-12, np.nan, error)
-    margin = np.where(all_zero, 0, special.stdtrit(freedom, 0.975) * error)
-    p = np.where(all_zero, 1, 2 * special.stdtr(freedom, -np.abs(estimate) / error))
-    found = {"ci_low": estimate - margin, "ci_high": estimate + margin, "p": p, "error": error}
+    found = t_test(estimate, error, groups["splits"].to_numpy() - 1.0)
     return groups.drop("error").with_columns(
         pl.Series(name, values, nan_to_null=True) for name, values in found.items()
     )
+
+
+def t_test(estimate: np.ndarray, error: np.ndarray, freedom: np.ndarray) -> dict[str, np.ndarray]:
+    """`ci_low`, `ci_high`, `p` and `error`. An error of 0 gives NaN, unless the estimate is 0."""
+    all_zero = (error < NOTHING) & (np.abs(estimate) < NOTHING)
+    error = np.where(error < NOTHING, np.nan, error)
+    margin = np.where(all_zero, 0, special.stdtrit(freedom, 1 - SIGNIFICANCE / 2) * error)
+    p = np.where(all_zero, 1, 2 * special.stdtr(freedom, -np.abs(estimate) / error))
+    return {"ci_low": estimate - margin, "ci_high": estimate + margin, "p": p, "error": error}
 
 
 def holm(p: pl.Expr) -> pl.Expr:

@@ -1,6 +1,6 @@
 """What can be read from the predictions themselves: curves, confusions, and hard slides."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,9 +8,11 @@ import numpy as np
 import polars as pl
 
 from milbench.analysis.results import CONFIGURATION, Results
-from milbench.training.classification import OTHER, RULES, Scored
+from milbench.training.classification import BY_PATIENT, OTHER, RULES, Scored
 
 CURVE_GRID = np.linspace(0, 1, 101)
+MOST_CELLS = 2_000_000
+"""Rows of weights × cases × classes that are scored at a time."""
 
 
 class RunPredictions(NamedTuple):
@@ -38,22 +40,44 @@ def as_scored(rows: pl.DataFrame, results: Results, dataset: str) -> Scored:
 
 
 def each_run(results: Results) -> Iterator[RunPredictions]:
-    groups = named_predictions(results).group_by(
-        "run_id", "split", "seed", *CONFIGURATION, maintain_order=True
-    )
-    for (_, split, seed, *configuration), rows in groups:
-        rules = [
-            rule for rule in RULES if f"doubt_{rule}" in rows and rows[f"doubt_{rule}"].count()
-        ]
-        scored = replace(
-            as_scored(rows, results, configuration[0]),
-            thresholds=rows["thresholds"][0].to_numpy(),
-            doubts={rule: rows[f"doubt_{rule}"].to_numpy() for rule in rules},
-            rule=rows["other_rule"][0],
-        )
-        yield RunPredictions(
-            tuple(configuration), split, seed, rows["patient_id"].to_numpy(), scored
-        )
+    """Each dataset's columns are converted once, since a study may have many thousand runs."""
+    for (dataset,), runs in results.runs.group_by("dataset", maintain_order=True):
+        places = runs.select("run_id").with_row_index("place")
+        rows = results.predictions.join(places, "run_id", maintain_order="right_left")
+        if rows.is_empty():
+            continue
+        whole, patients = as_scored(rows, results, str(dataset)), rows["patient_id"].to_numpy()
+        doubts = {r: rows[f"doubt_{r}"].to_numpy() for r in RULES if f"doubt_{r}" in rows}
+        edges = rows["place"].to_numpy().searchsorted(np.arange(len(runs) + 1))
+        details = runs.select("split", "seed", "thresholds", "other_rule", *CONFIGURATION).rows()
+        for own, run in zip(map(slice, edges, edges[1:]), details, strict=True):
+            split, seed, thresholds, rule, *configuration = run
+            if own.start < own.stop:
+                scored = replace(
+                    whole,
+                    labels=whole.labels[own],
+                    probabilities=whole.probabilities[own],
+                    thresholds=np.array(thresholds),
+                    doubts={r: d[own] for r, d in doubts.items() if not np.isnan(d[own]).all()},
+                    rule=rule,
+                )
+                yield RunPredictions(tuple(configuration), split, seed, patients[own], scored)
+
+
+def reweighted(
+    scored: Scored, patients: np.ndarray, weights: np.ndarray, metrics: Sequence[str]
+) -> np.ndarray:
+    """Metric × row of `weights`, which says how often each slide counts."""
+    step = max(1, MOST_CELLS // scored.probabilities.size)
+    by_patient = any(metric.startswith(BY_PATIENT) for metric in metrics)
+    found = np.empty((len(metrics), len(weights)))
+    for start in range(0, len(weights), step):
+        slides = replace(scored, weights=weights[start : start + step].astype(float))
+        merged = slides.by_patient(patients) if by_patient else slides
+        for row, metric in enumerate(metrics):
+            cases = merged if metric.startswith(BY_PATIENT) else slides
+            found[row, start : start + step] = cases.metric(metric.removeprefix(BY_PATIENT))
+    return found
 
 
 def mean_curves(results: Results) -> tuple[np.ndarray, np.ndarray] | None:

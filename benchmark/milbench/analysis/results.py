@@ -59,6 +59,8 @@ class Results:
     """A few right and wrong predictions, each with its heatmap as a JPEG."""
     primary: str = "auc"
     baselines: dict[str, str] = field(default_factory=dict)
+    margin: float | None = None
+    """In the primary metric. Two methods that differ by less are equivalent."""
     notices: list[str] = field(default_factory=list)
     settings: dict[str, str] = field(default_factory=dict)
     definitions: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -114,7 +116,7 @@ class Results:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        stored = json.loads((folder / "study.json").read_bytes())
+        stored = {"margin": None} | json.loads((folder / "study.json").read_bytes())
         if stored.pop("format") > FORMAT:
             raise Refusal("a later milbench wrote these results. Upgrade milbench to open them.")
         missing = (each.name for each in fields(cls) if each.name not in stored)

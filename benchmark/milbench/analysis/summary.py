@@ -1,25 +1,30 @@
 """Each configuration's scores, and its paired differences from others."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from milbench.analysis import bootstrap
-from milbench.analysis.intervals import holm, nadeau_bengio
+from milbench.analysis.all_pairs import against
+from milbench.analysis.intervals import SIGNIFICANCE, holm, nadeau_bengio
+from milbench.analysis.paired import CORRECTED_T, Sample, paired_tests
+from milbench.analysis.predictions import each_run
 from milbench.analysis.results import AXES, CONFIGURATION, TUNED, Results
+from milbench.analysis.samples import configurations_of, samples
+from milbench.analysis.ties import with_ties
 from milbench.training.classification import BY_PATIENT, MAIN_METRICS, lower_is_better
 
 BASELINE = [f"baseline_{column}" for column in CONFIGURATION]
 AS_BASELINE = dict(zip(CONFIGURATION, BASELINE, strict=True))
-SIGNIFICANCE = 0.05
+EFFECT = ["dataset", "axis", "entry", "baseline"]
 
 
 class Analysis:
-    """Intervals come from the corrected t-test over splits or, where the test set never changes,
-    from a bootstrap over patients. `method` says which."""
+    """A mean's interval comes from the corrected t-test over splits or, where the test set never
+    changes, from a bootstrap over patients. Differences get the paired test.
+    `method` says which."""
 
     def __init__(self, results: Results) -> None:
         self.results = results
@@ -31,6 +36,65 @@ class Analysis:
     @cached_property
     def summary(self) -> pl.DataFrame:
         """`n` and `sd` are over runs; the mean and its interval are over splits."""
+        means = self._means.with_row_index()
+        wanted = {self.results.primary, *MAIN_METRICS, *(BY_PATIENT + m for m in MAIN_METRICS)}
+        redone = []
+        for dataset in self._fixed_datasets:
+            rows = means.filter(dataset=dataset).drop_nulls("mean")
+            metrics = sorted(wanted & set(rows["metric"]))
+            replicates = bootstrap.replicates(self.results, dataset, metrics)
+            for row in rows.rows(named=True):
+                draws = replicates.get(tuple(row[c] for c in (*CONFIGURATION, "metric")), {})
+                interval = bootstrap.interval(bootstrap.mean_over_runs(draws))
+                redone.append(row | interval | {"method": "bootstrap"})
+        both = pl.concat([pl.DataFrame(redone, means.schema), means])
+        return both.unique("index", keep="first").sort("index").drop("index")
+
+    @cached_property
+    def ranking(self) -> pl.DataFrame:
+        """The summary of the primary metric, each dataset's best first."""
+        return self._ranked(self.summary)
+
+    @cached_property
+    def comparisons(self) -> pl.DataFrame:
+        """Each configuration against those that differ from it only by one axis's baseline, and
+        each tuned one against itself untuned. A dataset's pairs are one Holm family."""
+        return self._family(self._pairs, [*CONFIGURATION, *BASELINE, "axis"])
+
+    @cached_property
+    def main_effects(self) -> pl.DataFrame:
+        """The mean of the comparisons that change one baseline into one entry, over all the
+        `settings` of the other axes. A dataset's effects are one Holm family."""
+        pairs = self._pairs.with_columns(
+            pl.when(axis="tuning").then(pl.lit(name)).otherwise(column).alias(alias)
+            for column, alias, name in zip(
+                changed_entries(), EFFECT[2:], ("tuned", "untuned"), strict=True
+            )
+        )
+        effects = pairs.group_by(EFFECT, maintain_order=True).agg(
+            "row", "baseline_row", settings=pl.len().cast(pl.Int64)
+        )
+        return self._family(effects, [*EFFECT, "settings"])
+
+    @cached_property
+    def against_best(self) -> pl.DataFrame:
+        """Each configuration against its dataset's best, on the primary metric.
+
+        The best was picked after looking, so the corrections are over all pairs in the dataset.
+        """
+        metric, found = self.results.primary, []
+        ranked = self._ranked(self._means).select(CONFIGURATION)
+        ranked = ranked.join(self._rows, CONFIGURATION, maintain_order="left")
+        for (dataset,), own in ranked.group_by("dataset", maintain_order=True):
+            tests = against(self._samples_of(str(dataset), [metric])[metric], own["row"][0])
+            pairs = own.join(own[0].drop("row").rename(AS_BASELINE), how="cross")
+            pairs = pairs.with_columns(metric=pl.lit(metric))
+            found.append(pairs.join(tests, "row", maintain_order="left").drop("row"))
+        return self._with_ties(pl.concat(found), "p_all_pairs")
+
+    @cached_property
+    def _means(self) -> pl.DataFrame:
+        """The summary without the bootstrap, which is slow and not needed for ranking."""
         by = [*CONFIGURATION, "metric"]
         spread = self.scores.group_by(by).agg(n=pl.len().cast(pl.Int64), sd=pl.col("value").std())
         # A metric that is undefined in every run still gets its row, if it is a main one.
@@ -43,7 +107,9 @@ class Analysis:
                 self.scores.select("dataset", "metric"),
             ]
         ).unique(maintain_order=True)
-        means = self._estimate(self.scores, by, lambda row: self._draws(row, CONFIGURATION))
+        # Seeds are averaged within a split first: they are not independent evidence.
+        splits = self.scores.group_by(*by, "split", maintain_order=True)
+        means = nadeau_bengio(splits.agg(pl.col("value", "n_train", "n_test").mean()), by)
         highest = pl.when(pl.col("metric").str.ends_with("log_loss")).then(np.inf).otherwise(1.0)
         return (
             self.configurations.join(metrics, "dataset", maintain_order="left_right")
@@ -55,18 +121,14 @@ class Analysis:
                 pl.col("estimate").alias("mean"),
                 "sd",
                 pl.col("ci_low", "ci_high").clip(0, highest),
-                "method",
+                method=pl.when(pl.col("estimate").is_not_null()).then(pl.lit(CORRECTED_T)),
             )
         )
 
-    @cached_property
-    def ranking(self) -> pl.DataFrame:
-        """The summary of the primary metric, each dataset's best first.
-
-        Those that lack a split come last, for the missing one may be the hard one.
-        """
+    def _ranked(self, summary: pl.DataFrame) -> pl.DataFrame:
+        """Those that lack a split come last, for the missing one may be the hard one."""
         complete = pl.col("splits") == pl.col("splits").max().over("dataset")
-        ranked = self.summary.filter(metric=self.results.primary).with_columns(complete=complete)
+        ranked = summary.filter(metric=self.results.primary).with_columns(complete=complete)
         descending = [True, not lower_is_better(self.results.primary)]
         ranked = ranked.sort(
             "complete", "mean", descending=descending, nulls_last=True, maintain_order=True
@@ -76,9 +138,12 @@ class Analysis:
         )
 
     @cached_property
-    def comparisons(self) -> pl.DataFrame:
-        """Each configuration against those that differ from it only by one axis's baseline, and
-        each tuned one against itself untuned. A dataset's pairs are one Holm family."""
+    def _rows(self) -> pl.DataFrame:
+        """Where each configuration is in its dataset's samples."""
+        return pl.concat(map(configurations_of, self.configurations.partition_by("dataset")))
+
+    @cached_property
+    def _pairs(self) -> pl.DataFrame:
         itself = self.configurations.with_columns(pl.col(CONFIGURATION).name.prefix("baseline_"))
         others = [(axis, axis, self._baseline(axis).over("dataset")) for axis in AXES]
         others.insert(0, ("tuning", "model", pl.col("model").str.strip_suffix(TUNED)))
@@ -88,23 +153,9 @@ class Analysis:
             )
             for axis, column, other in others
         ).unique(CONFIGURATION + BASELINE, keep="first", maintain_order=True)
-        return self._differences(pairs, self.scores)
-
-    @cached_property
-    def against_best(self) -> pl.DataFrame:
-        """Each configuration against its dataset's best, on the primary metric.
-
-        The best was picked after looking, so the correction is over all pairs in the dataset.
-        """
-        ranked = self.ranking.select(CONFIGURATION).with_row_index("place")
-        better = ranked.rename(AS_BASELINE).with_columns(dataset="baseline_dataset")
-        pairs = ranked.join(better, "dataset", maintain_order="left_right")
-        pairs = pairs.filter(pl.col("place") > pl.col("place_right")).select(
-            CONFIGURATION + BASELINE
-        )
-        tests = self._differences(pairs, self.scores.filter(metric=self.results.primary))
-        best = better.unique("dataset", keep="first")
-        return tests.join(best, BASELINE, "semi", maintain_order="left")
+        baselines = self._rows.select(pl.all().name.prefix("baseline_"))
+        pairs = pairs.join(self._rows, CONFIGURATION, maintain_order="left")
+        return pairs.join(baselines, BASELINE, maintain_order="left")
 
     def _baseline(self, axis: str) -> pl.Expr:
         """The one that the study names; else `none` or mean pooling; else the first."""
@@ -113,47 +164,53 @@ class Analysis:
         present = [column.filter(column == name).first() for name in wanted if name]
         return pl.coalesce(*present, column.first())
 
-    def _differences(self, pairs: pl.DataFrame, scores: pl.DataFrame) -> pl.DataFrame:
-        theirs = scores.drop("n_train", "n_test").rename(AS_BASELINE)
-        paired = (
-            pairs.join(scores, CONFIGURATION, maintain_order="left_right")
-            .join(theirs, [*BASELINE, "metric", "split", "seed"], maintain_order="left")
-            .with_columns(value=pl.col("value") - pl.col("value_right"))
+    def _family(self, pairs: pl.DataFrame, names: list[str]) -> pl.DataFrame:
+        """Tests each `row` against its `baseline_row`. Where those are lists, their means."""
+        pairs, found = pairs.with_row_index(), []
+        for dataset, by_metric in self._samples.items():
+            own = pairs.filter(dataset=dataset)
+            sides = own["row"].to_numpy(), own["baseline_row"].to_numpy()
+            for metric, sample in by_metric.items():
+                if own["row"].dtype == pl.List and len(own):
+                    means = sample.averaged(list(zip(*sides, strict=True)))
+                    tests = paired_tests(means, *np.arange(2 * len(own)).reshape(-1, 2).T)
+                else:
+                    tests = paired_tests(sample, *(side.astype(int) for side in sides))
+                found.append(
+                    own.select("index", *names).with_columns(metric=pl.lit(metric)).hstack(tests)
+                )
+        tests = pl.concat(found).drop_nulls("difference").sort("index", maintain_order=True)
+        tests = tests.with_columns(
+            p_holm=holm(pl.col("p")).over("dataset", "metric"),
+            tests=pl.col("p").count().over("dataset", "metric"),
         )
-        tests = self._estimate(
-            paired,
-            [*pairs.columns, "metric"],
-            lambda row: self._draws(row, CONFIGURATION, BASELINE),
-        )
-        adjusted = holm(pl.col("p")).over("dataset", "metric")
-        return tests.rename({"estimate": "difference"}).with_columns(p_holm=adjusted)
+        return self._with_ties(tests.drop("index"), "p_holm")
 
-    def _estimate(
-        self, values: pl.DataFrame, by: list[str], draws: Callable[[dict[str, Any]], np.ndarray]
-    ) -> pl.DataFrame:
-        # Seeds are averaged within a split first: they are not independent evidence.
-        splits = values.group_by(*by, "split", maintain_order=True)
-        found = nadeau_bengio(splits.agg(pl.col("value", "n_train", "n_test").mean()), by)
-        is_fixed = pl.col("dataset").is_in(self._fixed_datasets)
-        found = found.with_columns(
-            method=pl.when(is_fixed).then(pl.lit("bootstrap")).otherwise(pl.lit("corrected t"))
-        ).with_row_index()
-        redone = [
-            row | bootstrap.interval(draws(row)) for row in found.filter(is_fixed).rows(named=True)
-        ]
-        return (
-            pl.concat([found.filter(~is_fixed), pl.DataFrame(redone, found.schema)])
-            .sort("index")
-            .drop("index")
+    def _with_ties(self, tests: pl.DataFrame, corrected: str) -> pl.DataFrame:
+        sizes = self.results.cohort.group_by("dataset").agg(
+            patients=pl.col("patient_id").n_unique()
         )
+        margin = pl.when(metric=self.results.primary).then(pl.lit(self.results.margin, pl.Float64))
+        tests = tests.join(sizes, "dataset", "left", maintain_order="left")
+        tests = with_ties(tests.with_columns(margin=margin), corrected)
+        return tests.drop("patients", "margin", "tests", "floor")
 
-    def _draws(self, row: dict[str, Any], *sides: list[str]) -> np.ndarray:
-        """Of a configuration's mean or, on the runs that both have, of its lead over another."""
-        keys = [tuple(row[column] for column in (*side, "metric")) for side in sides]
-        own, *others = (self._replicates.get(key, {}) for key in keys)
-        for other in others:
-            own = {run: draws - other[run] for run, draws in own.items() if run in other}
-        return bootstrap.mean_over_runs(own)
+    @cached_property
+    def _samples(self) -> dict[str, dict[str, Sample]]:
+        found, primary = {}, self.results.primary
+        for dataset in self.configurations["dataset"].unique(maintain_order=True):
+            defined = {primary, *self.scores.filter(dataset=dataset)["metric"].unique()}
+            metrics = [metric for metric in self.results.metrics if metric in defined]
+            found[dataset] = self._samples_of(dataset, metrics)
+        return found
+
+    def _samples_of(self, dataset: str, metrics: list[str]) -> dict[str, Sample]:
+        runs = self.results.runs.filter(dataset=dataset)
+        # Average precision is slow to resample, and would take most of the time.
+        slow = {"average_precision", BY_PATIENT + "average_precision"} - {self.results.primary}
+        defined = [metric for metric in metrics if metric not in slow and runs[metric].count()]
+        predictions = each_run(replace(self.results, runs=runs))
+        return samples(runs, predictions, metrics, defined, dataset in self._fixed_datasets)
 
     @cached_property
     def _fixed_datasets(self) -> list[str]:
@@ -164,15 +221,6 @@ class Analysis:
             .agg(same=pl.len() == pl.col("split").n_unique() * pl.col("slide_id").n_unique())
         )
         return tested.filter("same")["dataset"].to_list()
-
-    @cached_property
-    def _replicates(self) -> bootstrap.Replicates:
-        wanted = {self.results.primary, *MAIN_METRICS, *(BY_PATIENT + m for m in MAIN_METRICS)}
-        found: bootstrap.Replicates = {}
-        for dataset in self._fixed_datasets:
-            defined = set(self.scores.filter(dataset=dataset)["metric"])
-            found |= bootstrap.replicates(self.results, dataset, sorted(wanted & defined))
-        return found
 
 
 def wins_and_losses(comparisons: pl.DataFrame, metric: str) -> pl.DataFrame:

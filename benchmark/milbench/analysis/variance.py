@@ -4,10 +4,8 @@ import numpy as np
 import polars as pl
 from scipy import special
 
+from milbench.analysis.intervals import POWER, SIGNIFICANCE
 from milbench.analysis.results import AXES, CONFIGURATION
-from milbench.analysis.summary import SIGNIFICANCE
-
-POWER = 0.8
 
 
 def split_and_seed(scores: pl.DataFrame) -> pl.DataFrame:
@@ -55,6 +53,6 @@ def detectable_difference(comparisons: pl.DataFrame) -> float | None:
     tests = comparisons.filter(pl.col("error") > 0)
     if tests.is_empty():
         return None
-    freedom = np.where(tests["method"] == "bootstrap", 1e9, tests["splits"] - 1.0)
+    freedom = tests["freedom"].to_numpy()
     errors = special.stdtrit(freedom, 1 - SIGNIFICANCE / 2) + special.stdtrit(freedom, POWER)
     return float(np.median(errors * tests["error"].to_numpy()))

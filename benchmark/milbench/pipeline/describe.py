@@ -83,6 +83,7 @@ def manifest_of(plan: Plan, groups: list[Group]) -> Manifest:
         maps=list(map_slides(plan)),
         primary=study.analysis.metric,
         baselines=study.analysis.baselines,
+        margin=study.analysis.margin,
         search_objective=study.search.settings.objective,
         search_budget=study.search.settings.trials,
         notices=plan.notices,

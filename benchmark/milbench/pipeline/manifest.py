@@ -146,6 +146,7 @@ class Manifest:
     maps: list[FileEntry]
     primary: str
     baselines: dict[str, str]
+    margin: float | None = None
     search_objective: str
     search_budget: int
     notices: list[str]

@@ -82,6 +82,8 @@ def write_outputs(output: OutputFolder, analysis: Analysis) -> None:
     write_table(output.root / "slides.csv", results.slides)
     write_table(output.root / "summary.csv", results.with_positive_class(analysis.summary))
     write_table(output.root / "comparisons.csv", results.with_positive_class(analysis.comparisons))
+    effects = results.with_positive_class(analysis.main_effects)
+    write_table(output.root / "main_effects.csv", effects)
     write_report(output, analysis)
 
 

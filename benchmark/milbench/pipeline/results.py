@@ -113,6 +113,7 @@ def gather_results(output: OutputFolder, manifest: Manifest, pictures: bool = Tr
         cases=_frame([], CASES),
         primary=manifest.primary,
         baselines=manifest.baselines,
+        margin=manifest.margin,
         notices=manifest.notices,
         settings=manifest.settings | manifest.versions,
         definitions=_definitions(manifest),

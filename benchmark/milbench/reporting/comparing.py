@@ -8,24 +8,24 @@ import polars as pl
 
 from milbench.analysis.ranks import ranks_across_datasets
 from milbench.analysis.results import AXES, CONFIGURATION
-from milbench.analysis.summary import SIGNIFICANCE, Analysis, changed_entries, wins_and_losses
+from milbench.analysis.summary import Analysis, changed_entries, wins_and_losses
 from milbench.analysis.variance import split_and_seed, variance_shares
 from milbench.errors import some
 from milbench.reporting import figures
 from milbench.reporting.blocks import Plot, Section, Table
 from milbench.reporting.dataset import DatasetView
+from milbench.reporting.effects import MOST_LINES, cut, difference_cells, effects_plot
 from milbench.reporting.text import (
     interval,
     mean_and_sd,
     metric_title,
     name_of,
-    number,
     p_value,
     varying,
 )
 from milbench.training.classification import BY_PATIENT, MAIN_METRICS, lower_is_better
 
-MOST_LINES, MOST_CURVES = 30, 10
+MOST_CURVES = 10
 METHODS = {
     "corrected t": "Intervals allow for the overlap between splits (Nadeau and Bengio).",
     "bootstrap": "Intervals come from resampling the test patients, and do not cover retraining.",
@@ -42,7 +42,7 @@ def leaderboard(view: DatasetView) -> Section | None:
     shown = pl.DataFrame(
         {axis: row[axis] for axis in view.axes}
         | {"runs": row["n"], view.metric_title: mean_and_sd(row), "95% interval": interval(row)}
-        | {"p against best": p_value(row["p_holm"]) if place else ""}
+        | {"p against best": p_value(row["p_all_pairs"]) if place else ""}
         | {
             view.title_of(m): mean_and_sd(cells[*(row[c] for c in CONFIGURATION), m])
             for m in others
@@ -51,7 +51,8 @@ def leaderboard(view: DatasetView) -> Section | None:
     )
     top = scored.head(MOST_LINES).with_columns(
         value="mean",
-        marked=(pl.col("p_holm").is_not_null() & ~pl.col("behind")) | (pl.int_range(pl.len()) == 0),
+        marked=(pl.col("p_all_pairs").is_not_null() & ~pl.col("behind"))
+        | (pl.int_range(pl.len()) == 0),
     )
     values = view.scores.group_by(CONFIGURATION, maintain_order=True).agg(runs="value")
     runs = top.join(values, CONFIGURATION, maintain_order="left")["runs"].to_list()
@@ -59,8 +60,8 @@ def leaderboard(view: DatasetView) -> Section | None:
         "Scores on held-out slides, as mean ± standard deviation over runs. "
         f"{METHODS[top['method'][0]]} "
         "Grey dots are single runs. A filled mark cannot be told apart from the best, after "
-        "correcting for all pairs. Tests are paired, so they can separate configurations whose "
-        f"intervals overlap.{_cut(len(scored), 'best')}"
+        "correcting for all pairs (max-t). Tests are paired, so they can separate "
+        f"configurations whose intervals overlap.{cut(len(scored), 'best')}"
     )
     plot = Plot("leaderboard", partial(figures.intervals, top, view.metric_title, runs))
     return Section("Leaderboard", text, [plot, Table("leaderboard", shown, ranked)])
@@ -78,24 +79,13 @@ def effects(view: DatasetView) -> Section | None:
     ]
     shown = pl.DataFrame(
         {"entry": row["entry"], "against": row["baseline"], "with": setting}
-        | {"difference": number(row["difference"], "+"), "95% interval": interval(row, "+")}
-        | {"splits": row["splits"], "p": p_value(row["p"]), "p, corrected": p_value(row["p_holm"])}
+        | {"splits": row["splits"]}
+        | difference_cells(row)
         for row, setting in zip(rows, settings, strict=True)
     )
     names = [f"{a} − {b}" + (f"  |  {c}" if c else "") for a, b, c in shown[:, :3].rows()]
-    lines = tests.with_columns(
-        name=pl.Series(names),
-        value="difference",
-        marked=pl.col("p_holm").fill_null(1) < SIGNIFICANCE,
-    ).filter(pl.col("p").fill_null(1).rank("ordinal") <= MOST_LINES)
-    title = f"difference in {view.metric_title}"
-    text = (
-        "Each line changes one thing from its baseline, on the same splits "
-        "and seeds. A filled mark "
-        "is significant after Holm's correction; the intervals are not corrected. Where a "
-        f"difference never varies, there is no test.{_cut(len(tests), 'clearest')}"
-    )
-    plot = Plot("effects", partial(figures.intervals, lines, title, zero_line=True))
+    plot, how = effects_plot(view, "effects", tests.with_columns(name=pl.Series(names)))
+    text = f"Each line changes one thing from its baseline, on the same splits and seeds. {how}"
     return Section("Paired effects", text, [plot, Table("effects", shown, tests)])
 
 
@@ -234,7 +224,3 @@ def _tally(comparisons: pl.DataFrame, metric: str) -> Section | None:
 
 def _with_count(row: dict[str, float], usual: int) -> str:
     return mean_and_sd(row) + (f" (n = {row['n']})" if row["n"] not in (0, usual) else "")
-
-
-def _cut(total: int, kind: str) -> str:
-    return f" The figure shows the {MOST_LINES} {kind} of {total}." if total > MOST_LINES else ""

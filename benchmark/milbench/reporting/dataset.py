@@ -29,13 +29,13 @@ class DatasetView:
 
     @cached_property
     def ranking(self) -> pl.DataFrame:
-        """Best first, with `p_holm` against the best, and `behind` where that is significant."""
-        tests = self.analysis.against_best.select(*CONFIGURATION, "difference", "p_holm")
+        """Best first, with `p_all_pairs` against the best, and `behind` if that is significant."""
+        tests = self.analysis.against_best.select(*CONFIGURATION, "difference", "p_all_pairs")
         ranked = self.analysis.ranking.filter(dataset=self.name)
         ranked = ranked.join(tests, CONFIGURATION, "left", maintain_order="left")
         names = pl.Series([self.name_of(row) for row in ranked.rows(named=True)])
         worse = (pl.col("difference") > 0) == lower_is_better(self.metric)
-        behind = (worse & (pl.col("p_holm") < SIGNIFICANCE)).fill_null(False)
+        behind = (worse & (pl.col("p_all_pairs") < SIGNIFICANCE)).fill_null(False)
         return ranked.with_columns(name=names, behind=behind)
 
     @cached_property

@@ -6,6 +6,7 @@ from milbench.analysis.summary import SIGNIFICANCE, changed_entries
 from milbench.analysis.variance import detectable_difference
 from milbench.errors import count, some
 from milbench.reporting.dataset import DatasetView
+from milbench.reporting.effects import about, effects_over_settings, tied_with_best
 from milbench.reporting.text import interval, number
 from milbench.training.classification import lower_is_better
 
@@ -20,7 +21,7 @@ def findings(view: DatasetView) -> list[str]:
     score = f"{view.metric_title} of {number(best['mean'])} ({spread}{count(best['n'], 'run')})"
     sentences = [f"{best['name']} has {'a' if others.is_empty() else 'the best'} mean {score}."]
     if not others.is_empty():
-        sentences += [*_rivals(others), *_effects(view)]
+        sentences += [*_rivals(others), *_ties(view), *_main_effects(view), *_effects(view)]
     undefined = view.results.runs.filter(pl.col(view.metric).is_null(), status="ok")
     if not undefined.is_empty():
         sentences.append(
@@ -33,8 +34,8 @@ def findings(view: DatasetView) -> list[str]:
 
 def _rivals(others: pl.DataFrame) -> list[str]:
     partial = others.filter(~pl.col("complete"))["name"]
-    untestable = others.filter("complete", pl.col("p_holm").is_null())["name"]
-    tested = others.filter("complete", pl.col("p_holm").is_not_null())
+    untestable = others.filter("complete", pl.col("p_all_pairs").is_null())["name"]
+    tested = others.filter("complete", pl.col("p_all_pairs").is_not_null())
     close, sentences = tested.filter(~pl.col("behind"))["name"], []
     if len(close) == len(others) > 1:
         sentences.append(
@@ -51,6 +52,41 @@ def _rivals(others: pl.DataFrame) -> list[str]:
     if len(partial):
         sentences.append(
             f"Ranked last, for lacking scores on some splits: {some(partial, 5, '; ')}."
+        )
+    return sentences
+
+
+def _ties(view: DatasetView) -> list[str]:
+    tied, sentences = tied_with_best(view), []
+    if len(equal := tied.filter(pl.col("p_equivalent") < SIGNIFICANCE)["name"]):
+        sentences.append(
+            f"Within {view.results.margin:g}, it is equivalent to {some(equal, 3, '; ')}."
+        )
+    if len(rest := tied.drop_nulls("patients_needed")):
+        name, patients, splits = rest.select("name", "patients_needed", "splits_needed").row(0)
+        instead = f", or {about(splits)} splits," if splits else ""
+        sentences.append(
+            f"It would take {about(patients)} patients{instead} to settle the tie with {name}."
+        )
+    return sentences
+
+
+def _main_effects(view: DatasetView) -> list[str]:
+    """Models are left to the leaderboard. The question here is what helps all of them."""
+    tests = effects_over_settings(view).filter(pl.col("axis") != "model").drop_nulls("p")
+    sentences = []
+    for (axis,), own in tests.group_by("axis", maintain_order=True):
+        first = own.sort("p", maintain_order=True).row(0, named=True)
+        clear = len(own.filter(pl.col("p_holm") < SIGNIFICANCE))
+        gained = (first["difference"] > 0) != lower_is_better(view.metric)
+        verb = ("beats" if gained else "loses to") if clear else "cannot be told apart from"
+        kind = "" if axis == "tuning" else f"the {axis} "
+        rest = f", and {clear - 1} more can be told from it" if clear > 1 else ""
+        rest += ", nor can any other" * (not clear and len(own) > 1)
+        sentences.append(
+            f"Averaged over {first['settings']} settings, {kind}{first['entry']} {verb} "
+            f"{first['baseline']} ({number(first['difference'], '+')}, 95% interval "
+            f"{interval(first, '+')}){rest}."
         )
     return sentences
 

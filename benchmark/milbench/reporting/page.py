@@ -14,6 +14,7 @@ from milbench.errors import printable
 from milbench.reporting import augmenting, comparing, diagnostics, looking
 from milbench.reporting.blocks import Plot, Section, Table
 from milbench.reporting.dataset import DatasetView
+from milbench.reporting.effects import main_effects, ties
 from milbench.reporting.exports import export_figure, export_table, exported_files
 from milbench.reporting.figures import STYLE
 from milbench.reporting.findings import findings
@@ -22,6 +23,8 @@ from milbench.storage import OutputFolder, write_text
 
 SECTIONS = (
     comparing.leaderboard,
+    ties,
+    main_effects,
     comparing.effects,
     comparing.score_map,
     comparing.tally,

@@ -49,7 +49,8 @@ class OutputFolder:
     def tables(self) -> list[Path]:
         """What is rebuilt from the manifest and the store."""
         names = ("results.parquet", "predictions.parquet", "summary.csv", "comparisons.csv")
-        return [self.root / name for name in (*names, "splits.csv", "slides.csv", "report.html")]
+        more = ("main_effects.csv", "splits.csv", "slides.csv", "report.html")
+        return [self.root / name for name in (*names, *more)]
 
     @property
     def answers(self) -> Path:

@@ -39,6 +39,9 @@ class Focus:
         None
     )
     baseline_stain: Annotated[str | None, Option("by default none, or else the first")] = None
+    margin: Annotated[
+        float | None, Option("methods are equivalent if the metric differs by less", gt=0)
+    ] = None
     distances: Annotated[bool, Option("show the cosine distances between tiles")] = False
     map: Annotated[
         Literal["pca", "tsne"], Option("how the slides' mean features are laid out in a plane")

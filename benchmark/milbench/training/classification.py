@@ -97,17 +97,20 @@ class Scored:
         )
 
     @cached_property
-    def rankings(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For the positive class, or each of many: how many cases of it and of the rest pass each
-        threshold, from the strictest on."""
+    def class_scores(self) -> dict[int, np.ndarray]:
+        """What cases are ranked by: for the positive class, or for each of many."""
         if self.positive is None:
-            scores = dict(enumerate(self.probabilities.T))
-        else:
-            # A probability near 1 has lost the digits that its complement still holds.
-            logs = np.log(np.maximum(self.probabilities, 1e-300))
-            scores = {self.positive: logs[:, self.positive] - logs[:, 1 - self.positive]}
+            return dict(enumerate(self.probabilities.T))
+        # A probability near 1 has lost the digits that its complement still holds.
+        logs = np.log(np.maximum(self.probabilities, 1e-300))
+        return {self.positive: logs[:, self.positive] - logs[:, 1 - self.positive]}
+
+    @cached_property
+    def rankings(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each of `class_scores`: how many cases of the class and of the rest pass each
+        threshold, from the strictest on."""
         found = []
-        for label, score in scores.items():
+        for label, score in self.class_scores.items():
             order = np.argsort(-score)
             last_of_tie = np.r_[np.diff(score[order]) != 0, True]
             weights = self._weights[:, order]
