@@ -139,9 +139,6 @@ def rejection_rates(cohorts, second_signal):
 def test_equal_learners_are_rarely_told_apart_and_unequal_ones_usually_are():
     naive, ours = rejection_rates(5000, second_signal=0.5)
     power = rejection_rates(5000, second_signal=2.0)[1]
-    print(
-        f"false winners: naive {naive:.1%}, corrected {ours:.1%}; planted effect found {power:.1%}"
-    )
     assert ours < 0.1 < 0.4 < naive
     assert power > 0.75
 

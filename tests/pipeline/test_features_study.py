@@ -164,7 +164,7 @@ def test_report_rebuilds_everything_from_the_record_alone(finished, moved, no_ra
         if path.name != "manifest.json":
             path.unlink()
     milbench.report(moved / "out", quiet=True)
-    for name in ("summary.csv", "comparisons.csv", "splits.csv", "slides.csv"):
+    for name in ("summary.csv", "comparisons.csv", "main_effects.csv", "splits.csv", "slides.csv"):
         assert (moved / "out" / name).read_text() == (finished / "out" / name).read_text()
     assert len(tracked(moved)[1]) == 16
 

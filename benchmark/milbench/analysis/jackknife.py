@@ -88,7 +88,8 @@ def _of_run(
 
 def _on_auc(scored: Scored, groups: np.ndarray, size: int) -> np.ndarray:
     """DeLong's placements, summed within patients. They take one sort, not one for each patient."""
-    groups, scored = groups[scored.labels < len(scored.classes)], scored.known
+    if not (known := scored.labels < len(scored.classes)).all():
+        groups, scored = groups[known], scored.known
     total = np.zeros(size)
     for label, score in scored.class_scores.items():
         positive = scored.labels == label

@@ -43,7 +43,8 @@ def each_run(results: Results) -> Iterator[RunPredictions]:
     """Each dataset's columns are converted once, since a study may have many thousand runs."""
     for (dataset,), runs in results.runs.group_by("dataset", maintain_order=True):
         places = runs.select("run_id").with_row_index("place")
-        rows = results.predictions.join(places, "run_id", maintain_order="right_left")
+        rows = results.predictions.drop("slide_id", "prediction")
+        rows = rows.join(places, "run_id", maintain_order="right_left")
         if rows.is_empty():
             continue
         whole, patients = as_scored(rows, results, str(dataset)), rows["patient_id"].to_numpy()

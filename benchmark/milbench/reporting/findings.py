@@ -7,7 +7,7 @@ from milbench.analysis.variance import detectable_difference
 from milbench.errors import count, some
 from milbench.reporting.dataset import DatasetView
 from milbench.reporting.effects import about, effects_over_settings, tied_with_best
-from milbench.reporting.text import interval, number
+from milbench.reporting.text import interval, number, p_value
 from milbench.training.classification import lower_is_better
 
 
@@ -86,7 +86,7 @@ def _main_effects(view: DatasetView) -> list[str]:
         sentences.append(
             f"Averaged over {first['settings']} settings, {kind}{first['entry']} {verb} "
             f"{first['baseline']} ({number(first['difference'], '+')}, 95% interval "
-            f"{interval(first, '+')}){rest}."
+            f"{interval(first, '+')}, corrected p {p_value(first['p_holm'])}){rest}."
         )
     return sentences
 
