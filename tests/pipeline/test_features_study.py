@@ -169,6 +169,12 @@ def test_report_rebuilds_everything_from_the_record_alone(finished, moved, no_ra
     assert len(tracked(moved)[1]) == 16
 
 
+def test_a_margin_reaches_the_comparisons_and_trains_nothing(moved, no_ray):
+    milbench.run(write_study(moved, **STUDY | {"analysis": {"margin": 0.5}}), quiet=True)
+    tests = pl.read_csv(moved / "out" / "main_effects.csv").drop_nulls("p_equivalent")
+    assert set(tests.select("metric", "method").rows()) == {("auc", "patients and retraining")}
+
+
 def test_results_go_to_any_tracking_uri_and_survive_its_failure(moved, no_ray, capsys):
     uri = sqlite_uri(moved / "elsewhere.db")
     milbench.run(write_study(moved, **STUDY, mlflow={"uri": uri, "experiment": "lab"}), quiet=True)

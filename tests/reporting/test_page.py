@@ -43,7 +43,7 @@ def test_the_report_says_what_is_best_and_shows_every_section(report, page):
     assert "d: abmil · " in findings
     assert "cannot be told apart from abmil · " in findings
     assert "abmil beats mean in 2 settings" in findings
-    assert len(page.query_selector_all("img")) == 7
+    assert len(page.query_selector_all("img")) == 8
     assert {"Variance", "Sites", "Cost", "Wins and losses"} < set(
         page.locator("h3").all_inner_texts()
     )
