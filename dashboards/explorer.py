@@ -10,7 +10,6 @@ app = marimo.App(width="medium", app_title="milbench explorer")
 
 with app.setup:
     from dataclasses import replace
-    from html import escape
     from io import BytesIO
 
     import marimo as mo
@@ -18,7 +17,7 @@ with app.setup:
     import polars as pl
 
     from milbench import Refusal
-    from milbench.analysis.predictions import most_often_wrong
+    from milbench.analysis.predictions import wrong_slides
     from milbench.analysis.results import AXES
     from milbench.analysis.summary import Analysis
     from milbench.pipeline.sources import load_results
@@ -27,12 +26,12 @@ with app.setup:
     from milbench.reporting.dataset import DatasetView
     from milbench.reporting.figures import STYLE
     from milbench.reporting.findings import findings
-    from milbench.reporting.text import metric_title
+    from milbench.reporting.text import metric_title, with_code
 
 
 @app.function
 def paragraph(text):
-    return mo.Html(f"<p>{escape(text)}</p>")
+    return mo.Html(f"<p>{with_code(text)}</p>")
 
 
 @app.function
@@ -111,7 +110,7 @@ def _(baselines, dataset, filters, metric, results):
         "Leaderboard": show(comparing.leaderboard(view)),
         "Paired effects": show(comparing.effects(view)),
         "Variance": show(comparing.variance(view)),
-        "Slides most often wrong": table(most_often_wrong(view.results)),
+        "Slides to check first": table(wrong_slides(view.results)),
     }
     _caution = "The corrections cover only what is shown. Report the metric that the study named."
     mo.vstack(

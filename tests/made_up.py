@@ -51,6 +51,7 @@ def results_of(
                 | {"augmentation": augmentation, "split": str(split), "seed": seed, "status": "ok"}
                 | {"n_train": 80, "n_val": 0, "n_test": 20, "seconds": 1.0, "reason": ""}
                 | {"thresholds": [1 / len(classes)] * len(classes), "other_rule": "none"}
+                | {"epoch": 2}
                 | Scored(labels, p, classes, positive).metrics()
             )
             columns = {f"p_{name}": p[:, c] for c, name in enumerate(classes)}

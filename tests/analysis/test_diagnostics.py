@@ -1,16 +1,25 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from sklearn.calibration import calibration_curve
+from sklearn.linear_model import LinearRegression
+from sklearn.metrics import log_loss
 
 from made_up import results_of, with_scores
 from milbench.analysis import predictions, sites
+from milbench.analysis.calibration import reliability
 from milbench.analysis.combine import combine
+from milbench.analysis.learning import still_improving, worse_than_guessing
 from milbench.analysis.ranks import friedman, ranks_across_datasets
 from milbench.analysis.summary import Analysis
 from milbench.analysis.variance import detectable_difference, split_and_seed, variance_shares
+from milbench.pipeline.results import CURVES
+from milbench.training.classification import Scored
 
 
 def auc_scores(scores):
@@ -66,7 +75,7 @@ def test_a_mislabelled_slide_heads_the_list_and_lowers_its_sites_recall():
     results = results_of({("a", "none"): 20.0}, patients=12)
     for frame in (results.predictions, results.cohort):
         frame[np.flatnonzero(frame["slide_id"] == "s0").tolist(), "label"] = "b"
-    assert predictions.most_often_wrong(results).select("slide_id", "wrong").rows() == [("s0", 1)]
+    assert predictions.wrong_slides(results).select("slide_id", "wrong").rows() == [("s0", 5)]
     imperfect = sites.site_metrics(results).filter(pl.col("recall") < 1)
     assert imperfect.select("site", "label", "recall").rows() == [("site 0", "b", 2 / 3)]
     assert (
@@ -76,10 +85,81 @@ def test_a_mislabelled_slide_heads_the_list_and_lowers_its_sites_recall():
 
 @pytest.mark.parametrize(
     ("a", "b", "warned"),
-    [([20, 22], [19, 21], False), ([30, 8], [9, 30], True), ([2, 0], [0, 2], True)],
+    [
+        ([20, 22], [19, 21], False),
+        ([30, 8], [9, 30], True),
+        ([2, 0], [0, 2], True),
+        ([1, 0], [0, 1], False),  # a site for each patient
+        ([700, 40], [100, 60], False),  # significant, and right for 84% against 82%
+        ([790, 110], [10, 90], True),  # no site's commonest class is the rare one
+    ],
 )
 def test_a_site_that_predicts_the_label_is_noticed(a, b, warned):
     assert bool(sites.site_warning(pl.DataFrame({"site": ["x", "y"], "a": a, "b": b}))) == warned
+
+
+def test_the_variance_that_sites_explain_is_the_adjusted_r2_of_a_regression():
+    rng = np.random.default_rng(0)
+    site = rng.integers(8, size=90)
+    label = rng.random(90) < site / 8
+    cohort = pl.DataFrame({"patient_id": range(90), "site": site, "label": label.astype(str)})
+    r2 = LinearRegression().fit(np.eye(8)[site], label).score(np.eye(8)[site], label)
+    found = sites.explained_variance(sites.site_by_label(cohort, ["False", "True"]))
+    assert found == pytest.approx(1 - (1 - r2) * 89 / (90 - 8))
+
+
+def test_slides_that_every_run_gets_wrong_are_ranked_by_how_sure_the_runs_were():
+    results = results_of({("a", "none"): 20.0}, patients=12)
+    for slide, p in (("s0", 0.6), ("s2", 0.99), ("s4", 0.8)):
+        rows = np.flatnonzero(results.predictions["slide_id"] == slide).tolist()
+        for column, value in (("p_a", 1 - p), ("p_b", p), ("prediction", "b")):
+            results.predictions[rows, column] = value
+    wrong = predictions.wrong_slides(results)
+    assert wrong["slide_id"].to_list() == ["s2", "s4", "s0"]
+    assert wrong.select("p_label", "p_called").row(0) == pytest.approx((0.01, 0.99))
+
+
+@pytest.mark.parametrize("positive", [0, 1])
+def test_the_reliability_curve_matches_scikit_learn(positive):
+    rng = np.random.default_rng(0)
+    p = rng.random(300) ** 2 * 0.8
+    labels, both = (rng.random(300) < p).astype(int), np.c_[1 - p, p]
+    found = reliability(Scored(labels, both, "ab", positive))
+    observed, predicted = calibration_curve(
+        labels == positive, both[:, positive], n_bins=10, strategy="uniform"
+    )
+    assert found.observed == pytest.approx(observed)
+    assert found.predicted == pytest.approx(predicted)
+
+
+def test_only_a_model_above_the_log_loss_of_the_prevalence_is_named():
+    results = results_of(
+        {("good", "none"): 2.0, ("noise", "none"): 0.0}, classes=("a", "b", "c"), patients=20
+    )
+    labels = results.cohort["label"]
+    guess = log_loss(labels, np.tile([7 / 20, 7 / 20, 6 / 20], (20, 1)))
+    assert worse_than_guessing(results).select("model", "guess").rows() == [
+        ("noise", pytest.approx(guess))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("training", "validation", "improving"),
+    [
+        ([0.7, 0.6, 0.5], [0.7, 0.65, 0.6], True),
+        ([0.7, 0.6, 0.5], [0.7, 0.5, 0.6], False),
+        ([0.7, 0.6, 0.5], [0.7, 0.6, 0.599], False),
+        ([0.7], [0.7, 0.6, 0.5, 0.4], True),
+        ([0.7, 0.6, 0.5], [], True),
+        ([0.7, 0.1, 0.01], [], False),  # it is learning slides by heart
+        ([], [], False),
+        (None, None, False),
+    ],
+)
+def test_a_loss_that_was_still_falling_is_noticed(training, validation, improving):
+    results = results_of({("a", "none"): 1.0}, splits=1)
+    curves = pl.DataFrame([(results.runs["run_id"][0], training, validation)], CURVES, orient="row")
+    assert len(still_improving(replace(results, curves=curves))) == improving
 
 
 def test_combined_studies_are_paired_only_on_the_same_splits():

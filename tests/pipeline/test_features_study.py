@@ -20,7 +20,7 @@ from helpers import (
     serving,
     write_study,
 )
-from milbench.analysis.predictions import most_often_wrong
+from milbench.analysis.predictions import wrong_slides
 from milbench.pipeline.sources import load_results
 from milbench.runtime.cluster import Cluster
 from milbench.runtime.tracking import MlflowClient, sqlite_uri
@@ -263,6 +263,6 @@ def test_the_explorer_filters_and_lists_wrong_slides(finished, page):
         page.get_by_text("has the best mean AUC").wait_for()
         page.locator("select", has_text="log loss").select_option("log loss")
         page.get_by_text("has the best mean log loss").wait_for()
-        page.get_by_role("tab", name="Slides most often wrong").click()
-        wrong = most_often_wrong(load_results([finished / "out"]))["slide_id"][0]
+        page.get_by_role("tab", name="Slides to check first").click()
+        wrong = wrong_slides(load_results([finished / "out"]))["slide_id"][0]
         assert page.get_by_role("cell", name=wrong).first.inner_text() == wrong

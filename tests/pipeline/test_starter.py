@@ -66,6 +66,18 @@ def test_what_is_left_to_do_is_said_in_the_file(tmp_path, table, change, left):
         make_plan(tmp_path / "study.yaml")
 
 
+def test_an_imbalance_is_named_until_the_study_has_the_remedy_that_init_writes(tmp_path):
+    feature_cohort(tmp_path, 8, 1, classes=("normal", "normal", "normal", "tumour"))
+    init(tmp_path)
+    plan = make_plan(study := tmp_path / "study.yaml")
+    assert plan.notices == []
+    assert all(model.value.training.class_weights for model in plan.study.models)
+    study.write_text(study.read_text().replace("class_weights: true", "class_weights: false"))
+    (notice,) = make_plan(study).notices
+    assert "'normal' outnumbers 'tumour' 3.0 to 1" in notice
+    assert "`training: {class_weights: true}`" in notice
+
+
 def test_no_file_of_the_users_is_overwritten(tmp_path, table):
     (tmp_path / starter.SCHEMA_FILE).write_text("mine")
     init(tmp_path)

@@ -4,7 +4,7 @@ import pytest
 from helpers import read_csv
 from made_up import results_of
 from milbench.analysis.summary import Analysis
-from milbench.reporting.exports import latex
+from milbench.reporting.latex import latex
 from milbench.reporting.page import write_report
 from milbench.storage import OutputFolder
 
@@ -25,6 +25,9 @@ def report(tmp_path, page):
         assert events == [address]
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 200)")
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        tables = "[...document.querySelectorAll('.table')]"
+        assert page.evaluate(f"{tables}.every(table => table.scrollWidth <= table.clientWidth)")
+        assert "`" not in page.inner_text("body")
         links = page.eval_on_selector_all(".files a", "all => all.map(a => a.getAttribute('href'))")
         assert all((folder / link).stat().st_size for link in links)
         return page.inner_text("#findings")
@@ -43,7 +46,7 @@ def test_the_report_says_what_is_best_and_shows_every_section(report, page):
     assert "d: abmil · " in findings
     assert "cannot be told apart from abmil · " in findings
     assert "abmil beats mean in 2 settings" in findings
-    assert len(page.query_selector_all("img")) == 7
+    assert len(page.query_selector_all("img")) == 8
     assert {"Variance", "Sites", "Cost", "Wins and losses"} < set(
         page.locator("h3").all_inner_texts()
     )

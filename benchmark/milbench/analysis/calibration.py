@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from milbench.training.classification import LEAST_PROBABILITY, calls
+from milbench.training.classification import CALIBRATION_BINS, LEAST_PROBABILITY, Scored, calls
 
 THRESHOLD_ROUNDS = 5
 
@@ -52,6 +52,27 @@ def best_thresholds(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray
             best = candidates[totals > totals.max() - 1e-9]
             bars[own] = best[np.abs(best - bars[own]).argmin()]
     return _softmax(bars)
+
+
+class Reliability(NamedTuple):
+    """A value for each bin of probability that holds a prediction."""
+
+    predicted: np.ndarray
+    observed: np.ndarray
+    predictions: np.ndarray
+
+
+def reliability(scored: Scored) -> Reliability:
+    """Of the positive class's probability or, among more classes, of the likeliest one's."""
+    rows = np.arange(len(scored.labels))
+    about = scored.probabilities.argmax(1) if scored.positive is None else scored.positive
+    stated = scored.probabilities[rows, about]
+    bins = np.minimum(stated * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
+    sizes = np.bincount(bins)
+    predicted, observed = (
+        np.bincount(bins, values) / sizes.clip(1) for values in (stated, scored.labels == about)
+    )
+    return Reliability(*(each[sizes > 0] for each in (predicted, observed, sizes)))
 
 
 def _temperature(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -77,17 +77,28 @@ def confusions(results: Results) -> pl.DataFrame:
     return counts.with_columns(share=share).sort(*by, "prediction")
 
 
-def most_often_wrong(results: Results) -> pl.DataFrame:
-    """Slides by the share of their predictions that were wrong: the first labels to recheck."""
-    wrong = pl.col("prediction") != pl.col("label")
-    return (
-        named_predictions(results)
-        .group_by("dataset", "slide_id", "patient_id", "label")
-        .agg(
-            predictions=pl.len(),
-            wrong=wrong.mean(),
-            usually_called=pl.col("prediction").filter(wrong).mode().min(),
-        )
-        .filter(pl.col("wrong") > 0)
-        .sort("wrong", "predictions", "slide_id", descending=[True, True, False])
+def wrong_slides(results: Results) -> pl.DataFrame:
+    """The slides that some run got wrong, from the lowest mean probability of their label on.
+
+    Other has no probability, so its slides come last.
+    """
+    rows, slide = named_predictions(results), ["dataset", "slide_id", "patient_id", "label"]
+    means = rows.group_by(slide).agg(pl.col("^p_.*$").mean()).unpivot(index=slide)
+    means = means.select(*slide, "value", prediction=pl.col("variable").str.strip_prefix("p_"))
+    of_label = means.filter(pl.col("prediction") == pl.col("label"))
+    answers = (
+        rows.group_by(*slide, "prediction")
+        .len()
+        .with_columns(predictions=pl.col("len").sum().over(slide))
+        .filter(pl.col("prediction") != pl.col("label"))
+        .join(means, [*slide, "prediction"], "left")
+        .sort("len", "value", "prediction", descending=True, nulls_last=True)
+    )
+    found = answers.group_by(*slide, "predictions").agg(
+        wrong=pl.col("len").sum(),
+        usually_called=pl.col("prediction").first(),
+        p_called=pl.col("value").first(),
+    )
+    return found.join(of_label.select(*slide, p_label="value"), slide, "left").sort(
+        "p_label", "wrong", "slide_id", descending=[False, True, False], nulls_last=True
     )

@@ -1,7 +1,7 @@
 """All that a study produced, as the statistics and the report take it."""
 
 import json
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import MISSING, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,6 +26,8 @@ SLIDE_COLUMNS = {
     "damaged": pl.Int64,
     **dict.fromkeys(("thumbnail", "tumour", "file", "digest"), pl.String),
 }
+SUBGROUPS = dict.fromkeys(("dataset", "column", "group", "slide_id"), pl.String)
+SETUPS = dict.fromkeys((*CONFIGURATION, "setup"), pl.String)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +59,10 @@ class Results:
     """A row per feature set and slide, with its x and y on a map."""
     cases: pl.DataFrame
     """A few right and wrong predictions, each with its heatmap as a JPEG."""
+    subgroups: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=SUBGROUPS))
+    """A row per column of the label table and slide."""
+    setups: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=SETUPS))
+    """A row per configuration, with its `Setup` as JSON."""
     primary: str = "auc"
     baselines: dict[str, str] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
@@ -117,8 +123,13 @@ class Results:
         stored = json.loads((folder / "study.json").read_bytes())
         if stored.pop("format") > FORMAT:
             raise Refusal("a later milbench wrote these results. Upgrade milbench to open them.")
-        missing = (each.name for each in fields(cls) if each.name not in stored)
-        frames = {name: pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in missing}
+        # Results from an earlier release lack the frames that have a default.
+        frames = {
+            each.name: pl.read_parquet(path, glob=False)
+            for each in fields(cls)
+            for path in [folder / f"{each.name}.parquet"]
+            if each.name not in stored and (each.default_factory is MISSING or path.exists())
+        }
         return cls(**stored, **frames)  # type: ignore[arg-type]
 
 

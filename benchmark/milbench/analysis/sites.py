@@ -8,6 +8,7 @@ from milbench.analysis.predictions import as_scored, named_predictions
 from milbench.analysis.results import CONFIGURATION, Results
 
 SURPRISING = 0.01
+LEAST_EXPLAINED = 0.2
 
 
 def site_by_label(cohort: pl.DataFrame, classes: list[str]) -> pl.DataFrame:
@@ -21,24 +22,43 @@ def site_by_label(cohort: pl.DataFrame, classes: list[str]) -> pl.DataFrame:
 
 
 def site_warning(table: pl.DataFrame) -> str | None:
-    """A notice, if a chi-square test on `site_by_label` finds site and label related."""
-    counts = table.drop("site").to_numpy().astype(float)
-    counts = counts[:, counts.any(0)]
-    if min(counts.shape) < 2:
+    """A notice, if in `site_by_label` the site tells clearly more than the classes' prevalence.
+
+    With many patients a faint link is significant, so it must also be strong.
+    """
+    if (explained := explained_variance(table)) is None:
         return None
+    counts = _counts(table)
     expected = np.outer(counts.sum(1), counts.sum(0)) / counts.sum()
     freedom = (counts.shape[0] - 1) * (counts.shape[1] - 1)
     p = special.chdtrc(freedom, ((counts - expected) ** 2 / expected).sum())
     pure = int(((counts > 0).sum(1) == 1).sum())
-    if p >= SURPRISING and pure < len(counts):
+    if pure < len(counts) and (p >= SURPRISING or explained < LEAST_EXPLAINED):
         return None
     return (
-        f"SITE PREDICTS THE LABEL: a site's commonest class is right for "
-        f"{counts.max(1).sum() / counts.sum():.0%} of patients, against "
-        f"{counts.sum(0).max() / counts.sum():.0%} without the site, and {pure} of {len(counts)} "
-        "sites have one class only. A model can score by recognising the site, unless it is tested "
-        "on other sites: `splits: {group: site}`."
+        f"SITE PREDICTS THE LABEL: the site explains {explained:.0%} of the label's variance, and "
+        f"{pure} of {len(counts)} sites have one class only. A model can score by recognising the "
+        "site, unless it is tested on other sites: `splits: {group: site}`."
     )
+
+
+def explained_variance(table: pl.DataFrame) -> float | None:
+    """The adjusted R² of one-hot labels on the site, if `site_by_label` has enough to tell.
+
+    Adjusted, because small sites seem to explain much by chance alone.
+    """
+    counts = _counts(table)
+    if min(counts.shape) < 2 or counts.sum() < 2 * len(counts):
+        return None
+    sizes, patients = counts.sum(1), counts.sum()
+    within = patients - (np.square(counts).sum(1) / sizes).sum()
+    total = patients - np.square(counts.sum(0)).sum() / patients
+    return max(0.0, float(1 - (within / (patients - len(counts))) / (total / (patients - 1))))
+
+
+def _counts(table: pl.DataFrame) -> np.ndarray:
+    counts = table.drop("site").to_numpy().astype(float)
+    return counts[counts.any(1)][:, counts.any(0)]
 
 
 def site_metrics(results: Results) -> pl.DataFrame:

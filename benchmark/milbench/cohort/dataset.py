@@ -33,6 +33,7 @@ EXCLUDES = {
         "stains",
         "label_map",
         "slide_table",
+        "subgroups",
     ),
 }
 
@@ -124,6 +125,9 @@ class Dataset:
     ] = None
     hidden: Annotated[
         list[str] | None, Option("classes that are only tested on, where they count as Other")
+    ] = None
+    subgroups: Annotated[
+        list[str] | None, Option("columns by which the report divides the scores, such as sex")
     ] = None
     splits: Annotated[Any, Option("in place of the study's `splits`")] = None
     stains: Stains = None

@@ -12,7 +12,9 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from milbench.augment.balancing import Balancing
+from milbench.cohort.labels import fold_label
 from milbench.cohort.splits import SCHEMES
+from milbench.cohort.subgroups import subgroups
 from milbench.pipeline import cards
 from milbench.pipeline.distances import measure_distances
 from milbench.pipeline.manifest import (
@@ -32,7 +34,17 @@ from milbench.study.plan import Configuration, Plan
 from milbench.study.prepared import Prepared
 from milbench.study.schema import Study
 
-PACKAGES = ("milbench", "torch", "timm", "numpy", "ray", "mlflow", "openslide-python")
+PACKAGES = (
+    "milbench",
+    "torch",
+    "timm",
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "ray",
+    "mlflow",
+    "openslide-python",
+)
 
 
 def slide_rows(plan: Plan) -> list[dict[str, Any]]:
@@ -112,7 +124,20 @@ def _dataset(plan: Plan, name: str) -> DatasetEntry:
         classifier,
         [other for other, dataset in plan.datasets.items() if dataset.other_for == name],
         encoder_intakes={label: _intake(own[name]) for label, own in plan.retiled.items()},
+        subgroups=_subgroups(each),
     )
+
+
+def _subgroups(dataset: Prepared) -> dict[str, dict[str, list[str]]]:
+    slides = dataset.cohort.slides
+    patients = dict(slides.select("slide_id", "patient_id").rows())
+    sites = {slide: fold_label(site or "") for slide, site in slides["slide_id", "site"].rows()}
+    return {
+        column: subgroups(
+            cells, patients, codes=all(fold_label(cells[s]) == sites[s] for s in cells)
+        )
+        for column, cells in dataset.subgroups.items()
+    }
 
 
 def _intake(dataset: Prepared) -> dict[str, Any] | None:
@@ -186,6 +211,7 @@ def _configuration(
     gans = {run.split: run.spec.gan.key for run in group.runs if run.spec.gan}
     runs = list(map(entry, group.runs))
     model, features = configuration.model.value, configuration.features
+    augmentation = configuration.augmentation.value
     return ConfigurationEntry(
         configuration.names,
         settings,
@@ -199,6 +225,7 @@ def _configuration(
         cards.encoder_card(features.encoder.value, output) if features.encoder else None,
         features.stain.value.name if features.stain.value else None,
         {split: fitted(own) for split, own in configuration.by_split.items()},
+        [each.name for each in (augmentation, *augmentation.options.get("steps", ()))],
     )
 
 

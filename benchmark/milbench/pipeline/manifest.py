@@ -2,9 +2,9 @@
 
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from pydantic import TypeAdapter
 
@@ -66,6 +66,8 @@ class DatasetEntry:
     """The datasets that show it what Other is."""
     encoder_intakes: dict[str, dict[str, Any] | None] = field(default_factory=dict)
     """What replaces `intake` for an encoder with tiles of its own."""
+    subgroups: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    """By column of the label table, and then by group, its slides."""
 
     @property
     def names(self) -> list[str]:
@@ -75,6 +77,9 @@ class DatasetEntry:
     @cached_property
     def has_other(self) -> bool:
         return any(label == len(self.classes) for _, label, _ in self.slides.values())
+
+    def without_patients(self) -> Self:
+        return replace(self, slides={}, splits={}, types={}, subgroups={})
 
     def bag_of(self, slide: str) -> str:
         return self.slides[slide][0] if self.patient_bags else slide
@@ -127,6 +132,8 @@ class ConfigurationEntry:
     encoder: EncoderCard | None
     stain: str | None
     fitted: dict[str, Fitted]
+    augmentations: list[str] | None = None
+    """The augmentation's own name, whatever its alias, and then those of a chain's steps."""
 
 
 @dataclass(frozen=True, kw_only=True)

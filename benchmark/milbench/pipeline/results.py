@@ -7,11 +7,20 @@ from typing import Any
 
 import polars as pl
 
-from milbench.analysis.results import CONFIGURATION, GAN_CHECKS, GAN_LOSSES, SLIDE_COLUMNS, Results
+from milbench.analysis.results import (
+    CONFIGURATION,
+    GAN_CHECKS,
+    GAN_LOSSES,
+    SETUPS,
+    SLIDE_COLUMNS,
+    SUBGROUPS,
+    Results,
+)
 from milbench.errors import Refusal
 from milbench.pipeline.cases import draw_cases
 from milbench.pipeline.manifest import ConfigurationEntry, Manifest
 from milbench.pipeline.records import read_gan, read_map, read_record, read_search
+from milbench.pipeline.setups import setup_rows
 from milbench.pipeline.verdicts import Tested, metrics_of, prediction_table
 from milbench.search_space import SearchRecord
 from milbench.storage import OutputFolder, content_key
@@ -66,7 +75,7 @@ DATASETS = _text("dataset", "external_for", "subset_of") | {
 def gather_results(output: OutputFolder, manifest: Manifest, pictures: bool = True) -> Results:
     datasets = manifest.datasets
     metrics = {name: metrics_of(manifest, name) for name in datasets}
-    runs = []
+    runs, finished = [], {}
     tested: dict[str, list[Tested]] = {name: [] for name in datasets}
     for configuration in manifest.configurations:
         name = configuration.names["dataset"]
@@ -84,6 +93,7 @@ def gather_results(output: OutputFolder, manifest: Manifest, pictures: bool = Tr
             outcome: dict[str, Any] = {"status": "failed", "reason": record.failure}
             try:
                 if not record.failure:
+                    finished[run.key] = replace(record, test={}, validation=[])
                     tested[name].append(Tested.of(run.run_id, record, configuration.decision))
                     outcome = tested[name][-1].outcome(datasets[name], metrics[name])
             except Refusal as refusal:  # the validation slides of a class have all failed
@@ -111,6 +121,8 @@ def gather_results(output: OutputFolder, manifest: Manifest, pictures: bool = Tr
         versions=_frame(_versions(manifest), VERSIONS),
         places=_frame(_places(output, manifest), PLACES),
         cases=_frame([], CASES),
+        subgroups=_subgroups(manifest),
+        setups=_frame(setup_rows(output, manifest, finished), SETUPS),
         primary=manifest.primary,
         baselines=manifest.baselines,
         notices=manifest.notices,
@@ -160,6 +172,17 @@ def _cohort(manifest: Manifest) -> pl.DataFrame:
     ]
     names = _text("dataset", "slide_id", "patient_id", "label", "site", "type", "bag")
     return pl.DataFrame(rows, names, orient="row")
+
+
+def _subgroups(manifest: Manifest) -> pl.DataFrame:
+    rows = [
+        (name, column, group, slide)
+        for name, dataset in manifest.datasets.items()
+        for column, groups in dataset.subgroups.items()
+        for group, slides in groups.items()
+        for slide in slides
+    ]
+    return pl.DataFrame(rows, SUBGROUPS, orient="row")
 
 
 def _places(output: OutputFolder, manifest: Manifest) -> Iterator[dict[str, Any]]:

@@ -11,6 +11,7 @@ import polars as pl
 from milbench.cohort.cohort import load_cohort
 from milbench.cohort.dataset import Columns, Dataset
 from milbench.cohort.guessing import Guess, guess_columns
+from milbench.cohort.imbalance import REMEDY, imbalance
 from milbench.cohort.pathobench import find_task
 from milbench.cohort.splits import FromFile, KFold, make_splits
 from milbench.errors import Refusal, count, describe, some
@@ -30,7 +31,6 @@ models: # `milbench list` shows them all, with their options
 augmentations:
   - none
   # - {name: intra_mixup, kind: multilinear}
-training: {epochs: 20, seeds: 1}
 """
 
 
@@ -49,9 +49,10 @@ def init(labels: Path, folder: Path, into: Path, terminal: Terminal) -> Outcome:
     slides, features = (folder, None) if guess.kind == "slides" else (None, folder)
     dataset = Dataset(labels=labels, slides=slides, features=features, columns=columns)
     to_do, notices, folds = _blanks(guess, dataset), list[str](), KFold.folds
+    uneven = None
     if not to_do:
         try:
-            notices, folds = _try(dataset, supplied=task is not None)
+            notices, folds, uneven = _try(dataset, supplied=task is not None)
         except Refusal as refusal:
             to_do = refusal.problems
 
@@ -66,12 +67,14 @@ def init(labels: Path, folder: Path, into: Path, terminal: Terminal) -> Outcome:
         "",
         *_splits_lines(_place(labels, home) if task else None, guess.split, folds),
     ]
-    _write(path, "\n".join(lines) + "\n" + METHODS)
+    _write(path, "\n".join(lines) + "\n" + METHODS + _training(uneven))
 
     found = {role: name for role, name in asdict(columns).items() if name and name != BLANK}
     terminal.say(f"{folder} holds the {guess.kind} of {count(len(guess.files), 'id')}.")
     for role, name in found.items():
         terminal.say(f"The {role} column is taken to be '{name}'.")
+    if uneven:
+        terminal.say(f"{uneven} So the study has `{REMEDY}`.")
     terminal.notices([*notices, *(f"TO DO: {problem}" for problem in to_do)])
     terminal.say(f"Wrote {path}. Read it, and then run `milbench check` on it.")
     return Outcome(pl.DataFrame({"role": list(found), "column": list(found.values())}), to_do)
@@ -90,13 +93,20 @@ def _blanks(guess: Guess, dataset: Dataset) -> list[str]:
     return []
 
 
-def _try(dataset: Dataset, supplied: bool) -> tuple[list[str], int]:
-    """What `check` would remark on, and as many folds as the rarest class allows."""
+def _try(dataset: Dataset, supplied: bool) -> tuple[list[str], int, str | None]:
+    """What `check` would remark on, as many folds as the rarest class allows, and any imbalance."""
     cohort = load_cohort(dataset)
     patients = cohort.slides.unique(["patient_id", "label"])["label"].value_counts()["count"]
     folds = max(2, min(KFold.folds, *patients))
     make_splits(FromFile(path=dataset.labels) if supplied else KFold(folds=folds), "", cohort, 0)
-    return cohort.notices, folds
+    bags = cohort.named().unique("patient_id" if cohort.patient_bags else "slide_id")
+    return cohort.notices, folds, imbalance(bags["label"])
+
+
+def _training(uneven: str | None) -> str:
+    if uneven:
+        return "\n".join([*_comment(f"{uneven} This weighs them equally."), REMEDY, ""])
+    return "# training: {seeds: 3} # runs per split\n"
 
 
 def _dataset_lines(dataset: Dataset, guess: Guess, home: Path) -> list[str]:
@@ -126,6 +136,7 @@ def _dataset_lines(dataset: Dataset, guess: Guess, home: Path) -> list[str]:
     lines += [
         "    # positive: CLASS # of two classes; the one that sensitivity refers to",
         "    # where: {COLUMN: VALUE} # keeps only these rows",
+        "    # subgroups: [COLUMN] # the report scores each of its values, or bands of its numbers",
         "    # missing: skip # leaves out rows without a file",
     ]
     if dataset.slides:

@@ -1,6 +1,6 @@
 """The pieces of a report. All their text is plain, and is escaped where it is written."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -23,7 +23,15 @@ class Plot:
 
 
 @dataclass(frozen=True)
+class Prose:
+    name: str
+    paragraphs: list[str]
+    references: list[str]
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
     text: str = ""
-    blocks: list[Table | Plot] = field(default_factory=list)
+    """What it has between backticks is shown as code."""
+    blocks: Sequence[Table | Plot | Prose] = field(default_factory=list)

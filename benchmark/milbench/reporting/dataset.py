@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from milbench.analysis.pooled import Pooled, pooled
 from milbench.analysis.results import CONFIGURATION, Results
 from milbench.analysis.summary import SIGNIFICANCE, Analysis
 from milbench.reporting.text import metric_title, name_of, varying
@@ -45,6 +46,25 @@ class DatasetView:
             row["name"]: self.results.only(*(pl.col(c) == row[c] for c in CONFIGURATION))
             for row in self.ranking.drop_nulls("mean").head(LEADERS).rows(named=True)
         }
+
+    @cached_property
+    def pools(self) -> dict[tuple[str, ...], Pooled]:
+        return pooled(self.results, self.name) if self.leaders else {}
+
+    @cached_property
+    def pools_by_rank(self) -> list[tuple[Row, Pooled]]:
+        """The rows of `ranking` that have predictions, with those."""
+        rows = {tuple(row[c] for c in CONFIGURATION): row for row in self.ranking.rows(named=True)}
+        return [(row, self.pools[key]) for key, row in rows.items() if key in self.pools]
+
+    @cached_property
+    def solved(self) -> list[str]:
+        """The models that were fitted without epochs."""
+        finished = self.results.runs.filter(status="ok")
+        curves = finished.join(self.results.curves, "run_id", maintain_order="left")
+        steps = pl.col("train_loss").list.len().fill_null(0).max()
+        models = curves.group_by("model", maintain_order=True).agg(steps)
+        return models.filter(train_loss=0)["model"].to_list()
 
     def title_of(self, metric: str) -> str:
         """With the positive class, where the metric depends on which one that is."""

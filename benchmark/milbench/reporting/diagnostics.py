@@ -4,11 +4,11 @@ import json
 from collections.abc import Sequence
 from functools import partial
 
-import numpy as np
 import polars as pl
 
 from milbench.analysis import predictions, sites
 from milbench.analysis.results import CONFIGURATION
+from milbench.cohort.imbalance import imbalance
 from milbench.errors import count, some
 from milbench.reporting import figures
 from milbench.reporting.blocks import Plot, Section, Table
@@ -17,7 +17,6 @@ from milbench.reporting.text import metric_title
 from milbench.training.classification import lower_is_better
 
 Line = tuple[Sequence[float], Sequence[float]]
-WRONG_SLIDES_SHOWN = 10
 MOST_SEARCHES_DRAWN = 8
 
 
@@ -29,53 +28,6 @@ def curves(view: DatasetView) -> Section | None:
     text = f"The leading configurations, averaged over runs, with {of}."
     plot = Plot("curves", partial(figures.roc_and_precision, found))
     return Section("ROC and precision-recall curves", text, [plot])
-
-
-def mistakes(view: DatasetView) -> Section | None:
-    if not view.leaders:
-        return None
-    answers = {*view.results.predictions["label"], *view.results.predictions["prediction"]}
-    matrices, classes = {}, view.classes + sorted(answers - set(view.classes))
-    for name, own in view.leaders.items():
-        matrix = matrices[name] = np.zeros((len(classes),) * 2)
-        for label, called, share in (
-            predictions.confusions(own).select("label", "prediction", "share").rows()
-        ):
-            matrix[classes.index(label), classes.index(called)] = share
-        matrix[matrix.sum(1) == 0] = np.nan
-    wrong = predictions.most_often_wrong(view.results)
-    shown = wrong.head(WRONG_SLIDES_SHOWN).select(
-        pl.col("slide_id").alias("slide"),
-        "label",
-        pl.col("usually_called").alias("usually called"),
-        "predictions",
-        pl.col("wrong").alias("share wrong"),
-    )
-    blocks: list[Table | Plot] = [
-        Plot("confusion", partial(figures.confusion_matrices, matrices, classes)),
-        Table("confusion", pl.DataFrame(), predictions.confusions(view.results)),
-        Table("wrong-slides", shown, wrong),
-    ]
-    text = (
-        "What the leading configurations called each class, and the slides that all configurations "
-        "most often got wrong. Those labels are the first to check."
-    )
-    return Section("Confusions", text, blocks)
-
-
-def learning(view: DatasetView) -> Section | None:
-    panels = {
-        title: lines
-        for loss, title in (("train_loss", "training loss"), ("val_loss", "validation loss"))
-        for lines in [{name: mean_by_epoch(own.curves, loss) for name, own in view.leaders.items()}]
-        if any(epochs for epochs, _ in lines.values())
-    }
-    if not panels:
-        return None
-    text = "The mean over the runs that reached each epoch. Each model has its own loss."
-    return Section(
-        "Learning curves", text, [Plot("learning", partial(figures.lines, panels, "epoch"))]
-    )
 
 
 def search(view: DatasetView) -> Section | None:
@@ -168,7 +120,11 @@ def cohort(view: DatasetView) -> Section | None:
     if source := results.dataset(view.name)["external_for"]:
         text = f"An external test set: every model was trained on {source}."
     stains = some(results.runs["stain"].unique(maintain_order=True))
-    return Section("Cohort", f"{text} Stain normalisation: {stains}.", [Table("cohort", table)])
+    text += f" Stain normalisation: {stains}."
+    bags = results.cohort.unique("bag").filter(pl.col("label").is_in(view.classes))
+    if uneven := imbalance(bags["label"]):
+        text += f" {uneven} Accuracy then flatters a model; balanced accuracy does not."
+    return Section("Cohort", text, [Table("cohort", table)])
 
 
 def by_site(view: DatasetView) -> Section | None:
@@ -185,6 +141,8 @@ def by_site(view: DatasetView) -> Section | None:
     shown = table.join(scores, "site", "left", maintain_order="left")
     shown = shown.drop(name for name in shown.columns if shown[name].null_count() == len(shown))
     text = f"Patients at each site, and how {best['name']} did there. The CSV file has the rest."
+    if (explained := sites.explained_variance(table)) is not None:
+        text += f" The site explains {explained:.0%} of the label's variance."
     return Section("Sites", text, [Table("sites", shown, metrics)])
 
 

@@ -9,6 +9,7 @@ import polars as pl
 
 from milbench.cohort.tables import write_csv
 from milbench.errors import printable
+from milbench.reporting.latex import escaped, latex
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -16,22 +17,6 @@ if TYPE_CHECKING:
 # Lists what was written, so that a later report removes our files and never a user's.
 LEDGER = ".written"
 FOLDERS = ("figures", "tables")
-LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "*": "{*}",
-    "±": r"$\pm$",
-    "−": "$-$",
-    "·": r"$\cdot$",
-    "×": r"$\times$",
-    "\n": " ",
-}
 
 
 def exported_files(root: Path) -> list[Path]:
@@ -59,15 +44,11 @@ def export_table(root: Path, name: str, shown: pl.DataFrame, data: pl.DataFrame)
     return paths
 
 
-def latex(table: pl.DataFrame) -> str:
-    """A tabular in the style of the booktabs package."""
-    escapes = str.maketrans(LATEX)
-    head, *body = (
-        " & ".join(printable("" if c is None else str(c)).translate(escapes) for c in row) + r" \\"
-        for row in (table.columns, *table.rows())
-    )
-    opening = [rf"\begin{{tabular}}{{{'l' * table.width}}}", r"\toprule", head, r"\midrule"]
-    return "\n".join([*opening, *body, r"\bottomrule", r"\end{tabular}", ""])
+def export_prose(root: Path, name: str, paragraphs: list[str]) -> list[Path]:
+    paths = [_claim(root / "tables", name, suffix) for suffix in ("txt", "tex")]
+    for path, written in zip(paths, (printable, escaped), strict=True):
+        path.write_text("\n\n".join(map(written, paragraphs)) + "\n", encoding="utf-8")
+    return paths
 
 
 def _claim(folder: Path, name: str, suffix: str) -> Path:

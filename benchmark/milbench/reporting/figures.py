@@ -1,6 +1,5 @@
 """The report's figures. They take plain values, and draw under STYLE."""
 
-import textwrap
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
@@ -24,6 +23,7 @@ STYLE: Any = {
     "text.parse_math": False,  # users' names may hold $
     "font.size": 9,
     "axes.titlesize": 9,
+    "axes.titley": 1.0,  # else every drawing measures the axes anew to place their title
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
@@ -36,7 +36,7 @@ def intervals(
     rows: pl.DataFrame, title: str, runs: Sequence[Sequence[float]] = (), zero_line: bool = False
 ) -> Figure:
     """`name`, `value`, `ci_low`, `ci_high` and `marked` on each line, over its single runs."""
-    figure = _figure(0.7 + 0.28 * len(rows))
+    figure = new_figure(0.7 + 0.28 * len(rows))
     axes = figure.subplots()
     places = np.arange(len(rows))
     if runs:
@@ -64,15 +64,16 @@ def intervals(
 def score_map(
     values: np.ndarray, rows: Sequence[str], columns: Sequence[str], title: str, reverse: bool
 ) -> Figure:
-    figure = _figure(1.3 + 0.32 * len(rows), min(WIDTH + 3, 3.5 + 0.9 * len(columns)))
+    figure = new_figure(1.3 + 0.32 * len(rows), min(WIDTH + 3, 3.5 + 0.9 * len(columns)))
     axes = figure.subplots()
-    _cells(axes, values, rows, columns, "Blues_r" if reverse else "Blues", "{:.3f}")
+    texts = np.vectorize("{:.3f}".format)(values)
+    cells(axes, values, rows, columns, "Blues_r" if reverse else "Blues", texts)
     axes.set_title(title)
     return figure
 
 
 def shares(values: Mapping[str, float], title: str) -> Figure:
-    figure = _figure(0.7 + 0.26 * len(values), 6)
+    figure = new_figure(0.7 + 0.26 * len(values), 6)
     axes = figure.subplots()
     bars = axes.barh(range(len(values)), list(values.values()), 0.65, color=BLUE)
     axes.bar_label(bars, fmt="{:.0%}", padding=3)
@@ -83,7 +84,7 @@ def shares(values: Mapping[str, float], title: str) -> Figure:
 
 
 def roc_and_precision(curves: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Figure:
-    figure = _figure(4.2)
+    figure = new_figure(4.2)
     roc, precision = figure.subplots(1, 2)
     roc.plot([0, 1], [0, 1], ":", color=GREY)
     for true_positive_rates, precisions in curves.values():
@@ -91,19 +92,7 @@ def roc_and_precision(curves: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Fi
         precision.plot(CURVE_GRID, precisions)
     roc.set(xlabel="false positive rate", ylabel="true positive rate")
     precision.set(xlabel="recall", ylabel="precision", ylim=(-0.05, 1.05))
-    _legend(figure, precision.lines, list(curves))
-    return figure
-
-
-def confusion_matrices(matrices: Mapping[str, np.ndarray], classes: Sequence[str]) -> Figure:
-    names = [short(name, 16) for name in classes]
-    side = max(2.6, 1.2 + 0.42 * min(len(classes), 20) + 0.06 * max(map(len, names)))
-    across = max(1, min(len(matrices), int(WIDTH / side)))
-    figure = _figure(side, min(WIDTH + 1, (side + 0.4) * across))
-    panels = figure.subplots(1, across, squeeze=False)[0]
-    for axes, (name, matrix) in zip(panels, matrices.items(), strict=False):
-        _cells(axes, matrix, names, names, "Blues", "{:.0%}", limits=(0, 1))
-        axes.set(title=textwrap.fill(short(name, 80), 34), xlabel="predicted", ylabel="label")
+    legend(figure, precision.lines, list(curves))
     return figure
 
 
@@ -111,19 +100,19 @@ def lines(
     panels: Mapping[str, Mapping[str, tuple[Sequence[float], Sequence[float]]]], x_title: str
 ) -> Figure:
     """Side by side, a panel for each y-axis title, each with the same named lines."""
-    figure = _figure(3.8, WIDTH if len(panels) > 1 else 7)
+    figure = new_figure(3.8, WIDTH if len(panels) > 1 else 7)
     grid = figure.subplots(1, len(panels), squeeze=False)[0]
     for axes, (title, series) in zip(grid, panels.items(), strict=True):
         for x, y in series.values():
             axes.plot(x, y, marker="o" if len(x) < 12 else "", markersize=3)
         axes.set(xlabel=x_title, ylabel=title)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    _legend(figure, grid[0].lines, list(next(iter(panels.values()))))
+    legend(figure, grid[0].lines, list(next(iter(panels.values()))))
     return figure
 
 
 def violins(groups: Mapping[str, Sequence[float]], title: str) -> Figure:
-    figure = _figure(1 + 0.42 * len(groups), 7)
+    figure = new_figure(1 + 0.42 * len(groups), 7)
     axes, values = figure.subplots(), list(groups.values())
     shapes: Any = axes.violinplot(values, orientation="horizontal", showextrema=False, widths=0.9)
     for body in shapes["bodies"]:
@@ -144,7 +133,7 @@ def violins(groups: Mapping[str, Sequence[float]], title: str) -> Figure:
 
 def pictures(rows: Mapping[str, Sequence[tuple[np.ndarray, str]]]) -> Figure:
     """Heatmaps with their captions, in named rows."""
-    figure = _figure(0.2 + 2.9 * len(rows))
+    figure = new_figure(0.2 + 2.9 * len(rows))
     grid = figure.subplots(len(rows), max(map(len, rows.values())), squeeze=False)
     for panels, (name, row) in zip(grid, rows.items(), strict=True):
         for axes, case in zip_longest(panels, row):
@@ -164,15 +153,19 @@ def percentile_bar(figure: Figure, panels: Any) -> None:
 
 def scatters(places: np.ndarray, columns: Mapping[str, Sequence[str]], title: str) -> Figure:
     """The same points in a panel for each column, coloured by its commonest values."""
-    figure = _figure(4.3, min(WIDTH + 1, 4.2 * len(columns)))
+    figure = new_figure(4.3, min(WIDTH + 1, 4.2 * len(columns)))
     size = float(np.clip(3000 / len(places), 3, 28))
-    for axes, (name, cells) in zip(
+    for axes, (name, values) in zip(
         figure.subplots(1, len(columns), squeeze=False)[0], columns.items(), strict=True
     ):
-        shown = sorted(value for value, _ in Counter(filter(None, cells)).most_common(MOST_COLOURS))
+        shown = sorted(
+            value for value, _ in Counter(filter(None, values)).most_common(MOST_COLOURS)
+        )
         colours = {value: f"C{at + (at >= 7)}" for at, value in enumerate(shown)}  # C7 is grey
-        shades = [colours.get(cell, "#cfd4da") for cell in cells]
-        axes.scatter(*places.T, size, shades, alpha=0.8, linewidths=0, rasterized=len(cells) > 2000)
+        shades = [colours.get(value, "#cfd4da") for value in values]
+        axes.scatter(
+            *places.T, size, shades, alpha=0.8, linewidths=0, rasterized=len(values) > 2000
+        )
         axes.set(xticks=[], yticks=[], title=f"by {name}")
         handles = [Patch(color=colour, label=f" {short(v, 14)}") for v, colour in colours.items()]
         axes.legend(
@@ -187,13 +180,13 @@ def scatters(places: np.ndarray, columns: Mapping[str, Sequence[str]], title: st
     return figure
 
 
-def _cells(
+def cells(
     axes: Axes,
     values: np.ndarray,
     rows: Sequence[str],
     columns: Sequence[str],
     colours: str,
-    form: str,
+    texts: np.ndarray,
     limits: tuple[float, float] | tuple[None, None] = (None, None),
 ) -> None:
     mesh = axes.pcolormesh(values, cmap=colours, vmin=limits[0], vmax=limits[1], edgecolors="white")
@@ -202,7 +195,7 @@ def _cells(
             if not np.isnan(value):
                 ink = "white" if sum(mesh.to_rgba(value)[:3]) < 1.6 else INK
                 axes.text(
-                    column + 0.5, row + 0.5, form.format(value), color=ink, ha="center", va="center"
+                    column + 0.5, row + 0.5, texts[row, column], color=ink, ha="center", va="center"
                 )
     slant: dict[str, Any] = {"rotation": 25, "ha": "right"} if max(map(len, columns)) > 12 else {}
     axes.set_xticks(np.arange(len(columns)) + 0.5, [short(name) for name in columns], **slant)
@@ -212,11 +205,11 @@ def _cells(
     axes.spines[:].set_visible(False)
 
 
-def _figure(height: float, width: float = WIDTH) -> Figure:
+def new_figure(height: float, width: float = WIDTH) -> Figure:
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def _legend(figure: Figure, handles: Sequence[Any], names: Sequence[str]) -> None:
+def legend(figure: Figure, handles: Sequence[Any], names: Sequence[str]) -> None:
     # matplotlib leaves out a label that starts with an underscore.
     labels = [f" {short(name, 60)}" for name in names]
     figure.legend(list(handles), labels, loc="outside lower center", ncols=2)

@@ -11,15 +11,20 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from milbench.analysis.summary import Analysis
 from milbench.errors import printable
-from milbench.reporting import augmenting, comparing, diagnostics, looking
-from milbench.reporting.blocks import Plot, Section, Table
+from milbench.reporting import augmenting, comparing, diagnostics, looking, mistakes, training
+from milbench.reporting.blocks import Plot, Prose, Section, Table
+from milbench.reporting.cautions import cautions
 from milbench.reporting.dataset import DatasetView
-from milbench.reporting.exports import export_figure, export_table, exported_files
+from milbench.reporting.exports import export_figure, export_prose, export_table, exported_files
 from milbench.reporting.figures import STYLE
 from milbench.reporting.findings import findings
-from milbench.reporting.text import number
+from milbench.reporting.layout import LONG, side_by_side
+from milbench.reporting.methods import methods
+from milbench.reporting.subgroups import subgroups
+from milbench.reporting.text import number, with_code
 from milbench.storage import OutputFolder, write_text
 
+PAGE_WIDTH = 118  # digits, in a window of 1,280 px
 SECTIONS = (
     comparing.leaderboard,
     comparing.effects,
@@ -27,10 +32,15 @@ SECTIONS = (
     comparing.tally,
     comparing.variance,
     diagnostics.curves,
+    mistakes.rates,
+    mistakes.reliability,
+    mistakes.confusions,
     looking.other,
-    diagnostics.mistakes,
+    subgroups,
+    mistakes.slides_to_check,
     looking.cases,
-    diagnostics.learning,
+    training.settings,
+    training.learning,
     augmenting.balancing,
     augmenting.gans,
     diagnostics.search,
@@ -50,10 +60,14 @@ def write_report(output: OutputFolder, analysis: Analysis) -> None:
         for name in analysis.configurations["dataset"].unique(maintain_order=True)
     ]
     settings = pl.DataFrame(list(results.settings.items()), ["setting", "value"], orient="row")
+    about = (
+        methods(analysis, views),
+        Section("Settings and versions", "", [Table("settings", settings)]),
+    )
     chapters = [
         *((view.name, [found for make in SECTIONS if (found := make(view))]) for view in views),
         ("Across datasets", comparing.across_datasets(analysis)),
-        ("Study", [Section("Settings and versions", "", [Table("settings", settings)])]),
+        ("Study", list(filter(None, about))),
     ]
     for path in exported_files(output.root):
         path.unlink()
@@ -67,24 +81,32 @@ def write_report(output: OutputFolder, analysis: Analysis) -> None:
     templates = Environment(
         loader=PackageLoader("milbench.reporting"), autoescape=True, undefined=StrictUndefined
     )
+    templates.filters["with_code"] = with_code
     page = templates.get_template("report.html").render(
-        results=results, findings={view.name: findings(view) for view in views}, chapters=rendered
+        results=results,
+        notices=[*results.notices, *(line for view in views for line in cautions(view))],
+        long=LONG,
+        findings={view.name: findings(view) for view in views},
+        chapters=rendered,
     )
     write_text(output.report, printable(page))
 
 
-def _render(root: Path, chapter: str, block: Table | Plot) -> dict[str, Any]:
+def _render(root: Path, chapter: str, block: Table | Plot | Prose) -> dict[str, Any]:
     """Export a block, and return what the page shows of it."""
     name = f"{chapter}-{block.name}"
-    found: dict[str, Any] = {"name": block.name, "image": None, "table": None}
+    found: dict[str, Any] = {"name": block.name, "image": None, "tables": [], "prose": None}
     if isinstance(block, Plot):
         files = export_figure(root, name, block.draw())
         found["image"] = base64.b64encode(files[0].read_bytes()).decode()
+    elif isinstance(block, Prose):
+        files = export_prose(root, name, [*block.paragraphs, *block.references])
+        found["prose"] = block
     else:
         data = block.shown if block.data is None else block.data
-        shown = _as_text(block.shown)
+        shown = pl.DataFrame([column for column in _as_text(block.shown) if any(column)])
         files = export_table(root, name, shown if shown.width else _as_text(data), data)
-        found["table"] = None if shown.is_empty() else shown
+        found["tables"] = [] if shown.is_empty() else side_by_side(shown, PAGE_WIDTH)
     return found | {"files": [path.relative_to(root).as_posix() for path in files]}
 
 

@@ -1,9 +1,11 @@
 """How numbers and names are written, in the report and in the terminal."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import polars as pl
+from markupsafe import Markup
 
 from milbench.analysis.results import AXES
 from milbench.training.classification import BY_PATIENT
@@ -49,3 +51,27 @@ def varying(frame: pl.DataFrame, columns: Sequence[str] = AXES) -> list[str]:
 def name_of(row: Mapping[str, Any], columns: Sequence[str]) -> str:
     plain = {"augmentation": "no augmentation", "stain": "unnormalised"}
     return " · ".join(plain.get(c, row[c]) if row[c] == "none" else row[c] for c in columns)
+
+
+def listed(items: Iterable[str], word: str = "and") -> str:
+    *others, last = list(items) or [""]
+    return f"{', '.join(others)} {word} {last}" if others else last
+
+
+def value_text(value: object) -> str:
+    """As in a study file. An option that is not set is left to milbench."""
+    text = str(value)
+    return {"None": "automatic", "True": "true", "False": "false"}.get(text, text)
+
+
+def settings_text(settings: Mapping[str, Any], between: str = ": ") -> str:
+    return ", ".join(f"{name}{between}{value_text(value)}" for name, value in settings.items())
+
+
+def with_code(text: str) -> Markup:
+    """As HTML, with what a message has between backticks as code. Those within a word stay."""
+    pieces = re.split(r"(?<![^\s(])`([^`]+)`(?![^\s.,;:)'])", text)
+    return Markup().join(
+        Markup("<code>{}</code>").format(piece) if odd % 2 else piece
+        for odd, piece in enumerate(pieces)
+    )

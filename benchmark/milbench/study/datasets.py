@@ -52,7 +52,8 @@ def _dataset(
 ) -> Prepared:
     training = earlier.get(dataset.serves or "")
     cohort = load_cohort(dataset, training.cohort if training else None)
-    found = _surveyed(study, name, dataset, cohort, inventory)
+    cells = _subgroup_cells(dataset, cohort)
+    found = replace(_surveyed(study, name, dataset, cohort, inventory), subgroups=cells)
     if training is None:
         return replace(found, splits=_splits(study, name, cohort))
     if (found.ready_made, found.width) != (training.ready_made, training.width):
@@ -68,6 +69,15 @@ def _dataset(
         raise Refusal(f"an external set takes `hidden` from {dataset.external_for}.")
     splits = dict.fromkeys(training.splits, dict.fromkeys(cohort.files, "test"))
     return replace(found, external_for=dataset.external_for, splits=splits)
+
+
+def _subgroup_cells(dataset: Dataset, cohort: Cohort) -> dict[str, dict[str, str]]:
+    problems, cells = Problems(), {}
+    for column in dataset.subgroups or ():
+        with problems.gather("subgroups"):
+            cells[column] = cohort.column(column)
+    problems.refuse_if_any()
+    return cells
 
 
 def _surveyed(
@@ -144,6 +154,10 @@ def _variant(study: Study, name: str, variant: Variant, earlier: dict[str, Prepa
         min(filter(None, (variant.max_tiles, first.max_tiles)), default=None),
         columns=first.columns,
         subset_of=(first.subset_of or variant.parents[0]) if only_smaller else None,
+        subgroups={
+            column: inherited([parent.subgroups.get(column, {}) for parent in parents])
+            for column in dict.fromkeys(name for parent in parents for name in parent.subgroups)
+        },
     )
 
 

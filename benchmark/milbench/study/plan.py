@@ -18,6 +18,7 @@ from milbench.storage import Digests, content_key, intact
 from milbench.study import checks
 from milbench.study.datasets import prepare_datasets
 from milbench.study.feature_sets import FeatureSet
+from milbench.study.imbalance import imbalance_notices
 from milbench.study.inventory import Inventory, Source
 from milbench.study.loading import load_study
 from milbench.study.prepared import Prepared
@@ -108,6 +109,7 @@ def make_plan(path: Path, digests: Digests | None = None) -> Plan:
 
     for name, dataset in plan.datasets.items():
         plan.notices.extend(f"{name}: {notice}" for notice in dataset.notices())
+    plan.notices.extend(imbalance_notices(study, plan.datasets))
     _add_configurations(plan)
     for name, dataset in plan.datasets.items():
         if dataset.other_for and all(each.dataset != name for each in plan.feature_sets):

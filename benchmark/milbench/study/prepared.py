@@ -37,6 +37,8 @@ class Prepared:
     columns: Columns = field(default_factory=Columns)
     subset_of: str | None = None
     """The dataset from which this one differs only in having fewer training slides."""
+    subgroups: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For each column that the report divides the scores by, each slide's cell."""
 
     @property
     def classes(self) -> list[str]:

@@ -75,7 +75,7 @@ def _write(trained: Trained, copy: OutputFolder) -> None:
         exported=True,
         device="auto",
         tracking_server=None,
-        datasets={configuration.names["dataset"]: replace(dataset, slides={}, splits={}, types={})},
+        datasets={configuration.names["dataset"]: dataset.without_patients()},
         slides=[],
         configurations=[replace(configuration, runs=runs, fitted=fitted, gans={}, settings={})],
         distances=[],
