@@ -10,7 +10,7 @@ from string import ascii_letters
 import polars as pl
 
 from milbench.errors import printable
-from milbench.reporting.layout import LONG, heading_lines, side_by_side
+from milbench.reporting.layout import LONG, WRAPPED, heading_lines, side_by_side
 
 PAGE_WIDTH, PAGE_ROWS = 86, 40
 """In digits and lines, at 10 pt between margins of 2.5 cm."""
@@ -60,13 +60,13 @@ def latex(table: pl.DataFrame) -> str:
     parts = []
     for part in side_by_side(text, PAGE_WIDTH):
         wraps = [max(map(len, column), default=0) > LONG for column in part]
-        rows = PAGE_ROWS // (1 + any(wraps))
+        rows = PAGE_ROWS // (4 if any(wraps) else 1)
         parts += [_tabular(some, wraps) for some in list(part.iter_slices(rows)) or [part]]
     return "\\par\\medskip\\noindent\n".join(parts)
 
 
 def _tabular(table: pl.DataFrame, wraps: list[bool]) -> str:
-    kinds = "".join(f"p{{{LONG / 2:g}em}}" if wrapped else "l" for wrapped in wraps)
+    kinds = "".join(f"p{{{WRAPPED / 2:g}em}}" if wrapped else "l" for wrapped in wraps)
     head = " & ".join(map(_heading, table)) + r" \\"
     body = (
         " & ".join(_wrapped(c) if w else escaped(c) for c, w in zip(row, wraps, strict=True))
@@ -79,7 +79,7 @@ def _tabular(table: pl.DataFrame, wraps: list[bool]) -> str:
 
 def _heading(column: pl.Series) -> str:
     lines = [escaped(line) for line in heading_lines(column)]
-    return rf"\shortstack[l]{{{r' \\ '.join(lines)}}}" if len(lines) > 1 else "".join(lines)
+    return rf"\shortstack[l]{{{r'\strut\\ '.join(lines)}}}" if len(lines) > 1 else "".join(lines)
 
 
 def _wrapped(cell: str) -> str:

@@ -8,10 +8,20 @@ import polars as pl
 
 from milbench.analysis.results import CONFIGURATION
 
-LONG = 32
-"""Characters, past which a cell may take several lines."""
+LONG, WRAPPED = 32, 24
+"""A cell of more characters than the first may take several lines, as wide as the second."""
 NARROWEST_HEADING, GAP, BOLD = 11, 2.2, 1.12
-NAMING = (*CONFIGURATION, "configuration", "entry", "against", "with", "column", "group")
+NAMING = (
+    *CONFIGURATION,
+    "configuration",
+    "entry",
+    "against",
+    "with",
+    "column",
+    "group",
+    "label",
+    "prediction",
+)
 
 
 def side_by_side(table: pl.DataFrame, width: int) -> list[pl.DataFrame]:
@@ -44,7 +54,7 @@ def heading_lines(column: pl.Series) -> list[str]:
 
 
 def _width(column: pl.Series) -> float:
-    cells = (LONG if len(cell) > LONG else _length(cell) for cell in set(column))
+    cells = (WRAPPED if len(cell) > LONG else _length(cell) for cell in set(column))
     headings = (min(LONG, BOLD * _length(line)) for line in heading_lines(column))
     return GAP + max([0, *cells, *headings])
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from milbench.analysis.results import TUNED
 from milbench.analysis.setups import Setup, setups_of
 from milbench.analysis.summary import Analysis
 from milbench.errors import count
@@ -88,6 +89,8 @@ def _embedding(setup: Setup, cite: Citing) -> str:
 def _methods(setups: Setups, cite: Citing) -> Iterator[str]:
     models, augmentations = {}, {}
     for names, setup in setups:
+        if names["model"].endswith(TUNED):
+            continue
         label = names["model"]
         kind = DESCRIPTIONS.get(setup.model, "" if label.startswith(setup.model) else setup.model)
         models[label] = cite(label, [setup.model], kind)
@@ -108,7 +111,8 @@ def _methods(setups: Setups, cite: Citing) -> Iterator[str]:
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value != "None"}
+    """A chain's steps are known by name, or in an old folder not at all."""
+    return {name: value for name, value in options.items() if value != "None" and name != "steps"}
 
 
 def _statistics(analysis: Analysis, cite: Citing) -> Iterator[str]:
@@ -116,7 +120,7 @@ def _statistics(analysis: Analysis, cite: Citing) -> Iterator[str]:
 
     def named(table: Any) -> str:
         own = table.filter(metric=primary).drop_nulls("ci_low")
-        used = own["method"].unique(maintain_order=True) if "method" in own else ["corrected t"]
+        used = own["method"].unique().sort() if "method" in own else ["corrected t"]
         return listed((cite(TESTS.get(name, name), [name]) for name in used), "or")
 
     many = any(len(classes) > 2 for classes in analysis.results.datasets["classes"])
@@ -137,7 +141,12 @@ def _statistics(analysis: Analysis, cite: Citing) -> Iterator[str]:
     yield "Intervals of sensitivity and specificity come from resampling the test patients."
 
 
-def _software(versions: dict[str, str], setups: Setups) -> str:
+def _software(settings: dict[str, str], setups: Setups) -> str:
+    def version(name: str) -> str:
+        """Where combined studies differ, the later one's setting has its name added."""
+        own = (value for key, value in settings.items() if key.partition(" (")[0] == name)
+        return listed(dict.fromkeys(own), "or")
+
     libraries = LIBRARIES | (FOR_SLIDES if any(setup.encoder for _, setup in setups) else {})
-    used = (f"{title} {versions[name]}" for name, title in libraries.items() if name in versions)
-    return f"The study ran in milbench {versions['milbench']}, with {listed(used)}."
+    used = (f"{title} {version(name)}" for name, title in libraries.items() if version(name))
+    return f"The study ran in milbench {version('milbench')}, with {listed(used)}."

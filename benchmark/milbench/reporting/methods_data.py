@@ -15,8 +15,13 @@ from milbench.reporting.text import listed
 def cohort_sentences(views: Sequence[DatasetView]) -> Iterator[str]:
     splitting: dict[str, list[str]] = {}
     for view in views:
+        dataset = view.results.dataset(view.name)
+        if whole := dataset["subset_of"]:
+            size = view.results.runs.select(pl.col("n_train").mean()).item()
+            yield f"The dataset {view.name} was {whole} with {size:,.0f} training bags per split."
+            continue
         yield _cohort(view)
-        if source := view.results.dataset(view.name)["external_for"]:
+        if source := dataset["external_for"]:
             yield f"It served only as an external test set, for the models trained on {source}."
         else:
             splitting.setdefault(_splits(view), []).append(view.name)
@@ -46,6 +51,8 @@ def _cohort(view: DatasetView) -> str:
         sentence += f", with {view.positive} as the positive class"
     if lost := len(results.cohort) - len(cohort):
         sentence += f"; {lost:,} more were left out"
+    if hidden := sizes.keys() - view.classes:
+        sentence += f". No model was trained on the slides of {listed(hidden)}"
     if cohort["bag"].n_unique() < len(cohort):
         sentence += ". A patient's slides formed one bag"
     return f"{sentence}."

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from milbench.analysis.results import TUNED
 from milbench.analysis.setups import IS_TUNED, Setup, setups_of
 from milbench.errors import count
 from milbench.reporting.dataset import DatasetView
@@ -26,9 +27,14 @@ def training_sentences(views: Sequence[DatasetView]) -> Iterator[str]:
     """One for each way in which some models were trained."""
     trained = [view for view in views if not view.results.dataset(view.name)["external_for"]]
     ways: dict[str, list[tuple[str, str, object]]] = {}
+    tuned: dict[str, None] = {}
     for view in trained:
         validated = bool(view.results.runs["n_val"].sum())
         for names, setup in setups_of(view.results):
+            if names["model"].endswith(TUNED):
+                own = setup.options | setup.training | setup.augmentation_options
+                tuned |= {name: None for name, value in own.items() if value == IS_TUNED}
+                continue
             way = _way(setup, names["model"] in view.solved, validated)
             ways.setdefault(way, []).append((names["model"], view.name, setup.training["lr"]))
     for way, uses in ways.items():
@@ -38,10 +44,10 @@ def training_sentences(views: Sequence[DatasetView]) -> Iterator[str]:
         who = f"The {'models' if several else 'model'} {listed(models)}"
         who = "All models" if several and len(ways) == 1 else who
         yield f"{who}{where} {'were' if several else 'was'} {way.replace(RATES, _rates(uses))}."
-    if searched := [view for view in trained if not view.results.trials.is_empty()]:
-        settings = searched[0].results.settings
+    if tuned:
+        settings = trained[0].results.settings
         yield (
-            f"For the entries marked as tuned, Optuna searched each split with "
+            f"For the entries marked as tuned, Optuna chose {listed(tuned)} in each split, from "
             f"{settings['search.trials']} trials, by {metric_title(settings['search.objective'])} "
             "on its validation part."
         )
@@ -57,30 +63,28 @@ def _rates(uses: list[tuple[str, str, object]]) -> str:
 
 
 def _way(setup: Setup, solved: bool, validated: bool) -> str:
-    training = setup.training
-    others = {k: v for k, v in notable_settings(setup, solved).items() if k not in IN_WORDS}
-    switches = [
-        text + " (tuned)" * (training[name] == IS_TUNED)
-        for name, text in SWITCHES.items()
-        if notable_settings(setup, solved).get(name)
-    ]
+    training, notable = setup.training, notable_settings(setup, solved)
+    others = {k: v for k, v in notable.items() if k in training and k not in IN_WORDS}
     if solved:
         text = "solved to convergence" + f" ({settings_text(others, ' ')})" * bool(others)
     else:
         steps = {"batch size": training["batch_size"]} | others | {"learning rate": RATES}
-        optimizer = OPTIMIZERS.get(training["optimizer"], "a tuned optimiser")
-        text = f"trained with {optimizer} ({settings_text(steps, ' ')}) {_length(training)}"
-    text += f", with {listed(switches)}" * bool(switches)
-    text += f", from {training['seeds']} seeds per split" * (training["seeds"] > 1)
+        optimizer = f"{OPTIMIZERS[training['optimizer']]} ({settings_text(steps, ' ')})"
+        text = f"trained with {optimizer} {_length(training)}"
+    if switches := [words for name, words in SWITCHES.items() if notable.get(name)]:
+        text += f", with {listed(switches)}"
+    if training["seeds"] > 1:
+        text += f", from {training['seeds']} seeds per split"
     if training["epochs"] is not None and not solved:
         kept = "the epoch of the lowest validation loss" if validated else "the last epoch"
         text += f"; {kept} was tested"
+    if decision := {name: value for name, value in notable.items() if name in setup.decision}:
+        text += f"; predictions were made with the settings {settings_text(decision, ' ')}"
     return text
 
 
 def _length(training: dict[str, Any]) -> str:
-    epochs, patience = training["epochs"], training["patience"]
-    if epochs is None:
+    if training["epochs"] is None:
         return AUTOMATIC_LENGTH
-    text = "a tuned number of epochs" if epochs == IS_TUNED else count(epochs, "epoch")
-    return f"for up to {text} with a patience of {patience}" if patience else f"for {text}"
+    epochs, patience = count(training["epochs"], "epoch"), training["patience"]
+    return f"for up to {epochs} with a patience of {patience}" if patience else f"for {epochs}"

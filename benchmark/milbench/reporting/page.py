@@ -9,6 +9,7 @@ import matplotlib
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from milbench.analysis.results import CONFIGURATION
 from milbench.analysis.summary import Analysis
 from milbench.errors import printable
 from milbench.reporting import augmenting, comparing, diagnostics, looking, mistakes, training
@@ -105,7 +106,8 @@ def _render(root: Path, chapter: str, block: Table | Plot | Prose) -> dict[str, 
     else:
         data = block.shown if block.data is None else block.data
         shown = pl.DataFrame([column for column in _as_text(block.shown) if any(column)])
-        files = export_table(root, name, shown if shown.width else _as_text(data), data)
+        alike = (c for c in CONFIGURATION if c in data and data[c].n_unique() == 1 and c != "model")
+        files = export_table(root, name, shown if shown.width else _as_text(data.drop(alike)), data)
         found["tables"] = [] if shown.is_empty() else side_by_side(shown, PAGE_WIDTH)
     return found | {"files": [path.relative_to(root).as_posix() for path in files]}
 
