@@ -1,9 +1,13 @@
+from dataclasses import replace
+
 import polars as pl
 import pytest
 
 from helpers import read_csv
 from made_up import results_of
 from milbench.analysis.summary import Analysis
+from milbench.reporting.cautions import cautions
+from milbench.reporting.dataset import DatasetView
 from milbench.reporting.latex import latex
 from milbench.reporting.page import write_report
 from milbench.storage import OutputFolder
@@ -44,6 +48,7 @@ def test_the_report_says_what_is_best_and_shows_every_section(report, page):
     }
     findings = report(results_of(skills, splits=10, seeds=2, patients=60))
     assert "d: abmil · " in findings
+    assert "Worse than guessing" in page.inner_text(".notices")
     assert "cannot be told apart from abmil · " in findings
     assert "abmil beats mean in 2 settings" in findings
     assert len(page.query_selector_all("img")) == 8
@@ -61,6 +66,14 @@ def test_users_names_stay_text_everywhere(report, page, tmp_path):
     (leaderboard,) = tmp_path.glob("out/tables/*leaderboard.csv")
     assert read_csv(leaderboard)["model"][0] == "'" + HOSTILE
     assert r"\$\textbackslash{}bad\{\$ 5\%" in latex(pl.DataFrame({"model": [HOSTILE]}))
+
+
+def test_a_poor_model_is_named():
+    results = results_of({("good", "none"): 3.0, ("noise", "none"): 0.0}, splits=1)
+    falling = results.curves.with_columns(val_loss=pl.lit([0.7, 0.6, 0.5]))
+    worse, improving = cautions(DatasetView(Analysis(replace(results, curves=falling)), "d"))
+    assert "against 0.693: noise." in worse
+    assert "by the validation loss: good; noise." in improving
 
 
 def test_two_hundred_configurations_stay_readable(report, page):

@@ -44,13 +44,17 @@ def _setup(
     sizes = {
         _parameters(output.run(run.trained) / WEIGHTS) // finished[run.key].members for run in kinds
     }
+    records = [finished[run.key] for run in kinds]
+    # A study may leave the learning rate to the model, and then only the record knows it.
+    rates = (getattr(record, "lr", None) for record in records)
+    lr = configuration.training["lr"] or next(rates, None)
     encoder, names = configuration.encoder, configuration.names
     return Setup(
         model=configuration.model.reference,
         options=configuration.model.options | tuned("model"),
         parameters=sorted(filter(None, sizes)),
-        width=next((finished[run.key].width for run in kinds), None),
-        training=configuration.training | tuned("training"),
+        width=records[0].width if records else None,
+        training=configuration.training | {"lr": lr} | tuned("training"),
         decision=asdict(configuration.decision),
         augmentations=configuration.augmentations or [names["augmentation"]],
         augmentation_options=stated("augmentation"),

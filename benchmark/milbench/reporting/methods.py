@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import polars as pl
+
 from milbench.analysis.results import TUNED
 from milbench.analysis.setups import Setup, setups_of
 from milbench.analysis.summary import Analysis
@@ -17,6 +19,10 @@ from milbench.reporting.text import listed, metric_title, settings_text
 TESTS = {
     "corrected t": "the corrected resampled t-test",
     "bootstrap": "a percentile bootstrap over test patients",
+    "patients": "a paired test on the variance between test patients",
+    "patients and retraining": (
+        "a paired test that adds the variance from retraining to that between test patients"
+    ),
 }
 """By the `method` of a summary or a comparison."""
 LIBRARIES = {
@@ -118,9 +124,9 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
 def _statistics(analysis: Analysis, cite: Citing) -> Iterator[str]:
     primary = analysis.results.primary
 
-    def named(table: Any) -> str:
+    def named(table: pl.DataFrame) -> str:
         own = table.filter(metric=primary).drop_nulls("ci_low")
-        used = own["method"].unique().sort() if "method" in own else ["corrected t"]
+        used = own["method"].drop_nulls().unique().sort() if "method" in own else ["corrected t"]
         return listed((cite(TESTS.get(name, name), [name]) for name in used), "or")
 
     many = any(len(classes) > 2 for classes in analysis.results.datasets["classes"])

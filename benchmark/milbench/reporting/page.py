@@ -60,7 +60,8 @@ def write_report(output: OutputFolder, analysis: Analysis) -> None:
         DatasetView(analysis, name)
         for name in analysis.configurations["dataset"].unique(maintain_order=True)
     ]
-    settings = pl.DataFrame(list(results.settings.items()), ["setting", "value"], orient="row")
+    stated = [(name, value) for name, value in results.settings.items() if value != "None"]
+    settings = pl.DataFrame(stated, ["setting", "value"], orient="row")
     about = (
         methods(analysis, views),
         Section("Settings and versions", "", [Table("settings", settings)]),
