@@ -44,7 +44,9 @@ def test_what_looks_like_a_number_is_text_as_it_was_typed(folder):
 def test_a_users_own_store_does_not_make_their_tables_ours(folder):
     (folder / "store" / "features").mkdir(parents=True)
     (folder / "summary.csv").write_text("mine")
-    assert "summary.csv, which milbench did not write" in problems(write_study(folder, output="."))[0]
+    assert (
+        "summary.csv, which milbench did not write" in problems(write_study(folder, output="."))[0]
+    )
 
 
 def test_a_union_can_predict_whichever_of_its_datasets_has_regions(tmp_path):

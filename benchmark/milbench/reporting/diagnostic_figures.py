@@ -74,11 +74,7 @@ def learning(panels: Mapping[str, pl.DataFrame]) -> Figure:
                 (handles["epoch tested"],) = axes.plot(
                     epoch, validation[epoch - 1], "o", color=INK, markersize=3, zorder=3
                 )
-        axes.set(
-            title=_title(name),
-            ylim=(0, 1.08 * axes.dataLim.ymax or 1),
-            ylabel="" if place % across else "loss",
-        )
+        axes.set(title=_title(name), ylabel="" if place % across else "loss")
         axes.set_xlabel("epoch" if place >= len(panels) - across else "")
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
         axes.yaxis.set_major_locator(MaxNLocator(4))

@@ -77,7 +77,7 @@ def reliability(view: DatasetView) -> Section | None:
         titles = "probability of the likeliest class", "share that is right"
         reading = "Below it, a model is too sure."
     else:
-        titles = f"probability of {view.positive}", f"share that is {view.positive}"
+        titles = f"probability of class {view.positive}", "share that is of that class"
         reading = "A flatter curve is too sure, and a steeper one not sure enough."
     text = (
         f"The leading configurations, in {CALIBRATION_BINS} bins of probability; bins of under "

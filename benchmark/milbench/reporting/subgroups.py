@@ -34,7 +34,7 @@ def subgroups(view: DatasetView) -> Section | None:
     shown = pl.DataFrame(
         {"column": first["column"], "group": first["group"], "patients": first["patients"]}
         | {unit: first["bags"]}
-        | ({f"of them {view.positive}": first["positive"]} if view.positive else {})
+        | ({"of them positive": first["positive"]} if view.positive else {})
         | {metric_title(row["metric"]): with_interval(row) for row in rows.rows(named=True)}
         for rows in own.partition_by("column", "group")
         for first in [rows.row(0, named=True)]
