@@ -51,6 +51,7 @@ def results_of(
                 | {"augmentation": augmentation, "split": str(split), "seed": seed, "status": "ok"}
                 | {"n_train": 80, "n_val": 0, "n_test": 20, "seconds": 1.0, "reason": ""}
                 | {"thresholds": [1 / len(classes)] * len(classes), "other_rule": "none"}
+                | {"epoch": 2}
                 | Scored(labels, p, classes, positive).metrics()
             )
             columns = {f"p_{name}": p[:, c] for c, name in enumerate(classes)}
@@ -106,9 +107,11 @@ def results_of(
 
 
 def with_scores(scores):
-    """`scores` maps (model, augmentation) to its AUCs: a list, per split, of a list, per seed."""
+    """`scores` maps (model, augmentation) to its AUCs: a list, per split, of a list, per seed.
+
+    No predictions go with them, so differences get the corrected t-test.
+    """
     values = np.array(list(scores.values()), dtype=float)
     results = results_of(dict.fromkeys(scores, 1.0), *values.shape[1:])
-    return replace(
-        results, runs=results.runs.with_columns(auc=pl.Series(values.ravel(), nan_to_null=True))
-    )
+    runs = results.runs.with_columns(auc=pl.Series(values.ravel(), nan_to_null=True))
+    return replace(results, runs=runs, predictions=results.predictions.clear())

@@ -20,7 +20,7 @@ from helpers import (
     serving,
     write_study,
 )
-from milbench.analysis.predictions import most_often_wrong
+from milbench.analysis.predictions import wrong_slides
 from milbench.pipeline.sources import load_results
 from milbench.runtime.cluster import Cluster
 from milbench.runtime.tracking import MlflowClient, sqlite_uri
@@ -164,9 +164,15 @@ def test_report_rebuilds_everything_from_the_record_alone(finished, moved, no_ra
         if path.name != "manifest.json":
             path.unlink()
     milbench.report(moved / "out", quiet=True)
-    for name in ("summary.csv", "comparisons.csv", "splits.csv", "slides.csv"):
+    for name in ("summary.csv", "comparisons.csv", "main_effects.csv", "splits.csv", "slides.csv"):
         assert (moved / "out" / name).read_text() == (finished / "out" / name).read_text()
     assert len(tracked(moved)[1]) == 16
+
+
+def test_a_margin_reaches_the_comparisons_and_trains_nothing(moved, no_ray):
+    milbench.run(write_study(moved, **STUDY | {"analysis": {"margin": 0.5}}), quiet=True)
+    tests = pl.read_csv(moved / "out" / "main_effects.csv").drop_nulls("p_equivalent")
+    assert set(tests.select("metric", "method").rows()) == {("auc", "patients and retraining")}
 
 
 def test_results_go_to_any_tracking_uri_and_survive_its_failure(moved, no_ray, capsys):
@@ -263,6 +269,6 @@ def test_the_explorer_filters_and_lists_wrong_slides(finished, page):
         page.get_by_text("has the best mean AUC").wait_for()
         page.locator("select", has_text="log loss").select_option("log loss")
         page.get_by_text("has the best mean log loss").wait_for()
-        page.get_by_role("tab", name="Slides most often wrong").click()
-        wrong = most_often_wrong(load_results([finished / "out"]))["slide_id"][0]
+        page.get_by_role("tab", name="Slides to check first").click()
+        wrong = wrong_slides(load_results([finished / "out"]))["slide_id"][0]
         assert page.get_by_role("cell", name=wrong).first.inner_text() == wrong
