@@ -8,6 +8,7 @@ import torch
 
 from milbench.augment import Augmentation
 from milbench.augment.balancing import Balancing
+from milbench.augment.base import Unchanged
 from milbench.augment.chain import Chain
 from milbench.augment.gan import Gan
 from milbench.augment.generated import Generated
@@ -19,9 +20,13 @@ from milbench.features.encoder import IMAGENET_MEAN, IMAGENET_STD, TimmEncoder
 from milbench.models import Model
 from milbench.models.abmil import ABMIL
 from milbench.models.chowder import Chowder
-from milbench.training import checkpoints
+from milbench.models.probe import Probe
+from milbench.training import automatic, checkpoints
 from milbench.training.data import Part
 from milbench.training.loop import train
+from milbench.training.predictor import Predictor
+from milbench.training.settings import Training
+from milbench.training.solving import ProbeRun
 from planted import new_run, planted_part
 
 torch.set_num_threads(1)  # parallel test workers would otherwise fight for every core
@@ -189,3 +194,22 @@ def test_simclr_learns_on_the_card(tmp_path):
     pixels = tiles.permute(0, 2, 3, 1).numpy()
     losses = simclr.pretrain(encoder("resnet18"), pixels, settings, 0, tmp_path / "state", "cuda")
     assert losses[-1] < losses[0] - 0.1
+
+
+@pytest.mark.parametrize(
+    ("model", "bags"),
+    [(Probe, planted_part), (MODELS["mean"], planted_part), (LONG[0], long_bags)],
+    ids=["probe", "stacked", "replayed"],
+)
+def test_milbench_decides_the_same_length_on_the_card(model, bags, monkeypatch):
+    for name in ("FEWEST_BAGS", "LEAST_PATIENCE", "USUAL_BAGS", "MOST_BAGS"):
+        monkeypatch.setattr(automatic, name, 60)
+    monkeypatch.setattr(automatic, "MOST_EPOCHS", 1)
+    kind, found = ProbeRun if model is Probe else automatic.AutomaticRun, []
+    for device in ("cpu", "cuda"):
+        train([run := kind(model, Unchanged(), Training(), bags(20), device=device)])
+        stored = Predictor.from_weights(
+            run.model, run.train.slides[0].features.shape[1], run.weights(), device
+        )
+        found.append((run.kept_epoch, stored.predict(bags(4, seed=1).slides).members))
+    torch.testing.assert_close(*found, atol=0.03, rtol=0)

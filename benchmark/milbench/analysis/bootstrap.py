@@ -54,9 +54,14 @@ def _draw_patients(predictions: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     strata = (
         pairs["label"].to_numpy()[first] if len(pairs) == len(patients) else np.zeros(len(patients))
     )
-    counts = np.zeros((DRAWS, len(patients)), np.int16)
+    return patients, draw_within(strata, DRAWS)
+
+
+def draw_within(strata: np.ndarray, draws: int) -> np.ndarray:
+    """How often each patient is drawn: (draws, patients)."""
+    counts = np.zeros((draws, len(strata)), np.int16)
     rng = np.random.default_rng(0)
     for stratum in np.unique(strata):
         size = int((members := strata == stratum).sum())
-        counts[:, members] = rng.multinomial(size, np.full(size, 1 / size), DRAWS)
-    return patients, counts
+        counts[:, members] = rng.multinomial(size, np.full(size, 1 / size), draws)
+    return counts

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from scipy import special
 
+from milbench.analysis.bootstrap import draw_within
 from milbench.analysis.predictions import as_scored, named_predictions
 from milbench.analysis.results import CONFIGURATION, Results
 from milbench.training.classification import Scored, calls
@@ -121,9 +122,4 @@ def pooled(results: Results, dataset: str) -> dict[tuple[str, ...], Pooled]:
 
 @lru_cache(1)  # a dataset's configurations have the same patients
 def _draw(strata: tuple[int, ...]) -> np.ndarray:
-    labels, rng = np.array(strata), np.random.default_rng(0)
-    counts = np.zeros((DRAWS, len(labels)))
-    for label in np.unique(labels):
-        size = int((members := labels == label).sum())
-        counts[:, members] = rng.multinomial(size, np.full(size, 1 / size), DRAWS)
-    return counts
+    return draw_within(np.array(strata), DRAWS).astype(float)

@@ -46,7 +46,7 @@ def _setup(
     }
     records = [finished[run.key] for run in kinds]
     # A study may leave the learning rate to the model, and then only the record knows it.
-    rates = (getattr(record, "lr", None) for record in records)
+    rates = (record.lr for record in records)
     lr = configuration.training["lr"] or next(rates, None)
     encoder, names = configuration.encoder, configuration.names
     return Setup(

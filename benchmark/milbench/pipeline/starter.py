@@ -26,7 +26,7 @@ SCHEMA_FILE = "milbench.schema.json"
 BLANK = "FILL IN"
 METHODS = """
 models: # `milbench list` shows them all, with their options
-  - mean # the baseline that the others have to beat
+  - probe # logistic regression on the mean tile: the baseline that the others have to beat
   - abmil
 augmentations:
   - none

@@ -10,8 +10,12 @@ from milbench.reporting.dataset import DatasetView
 from milbench.reporting.text import listed, metric_title, settings_text, value_text
 from milbench.reporting.training import notable_settings
 
-AUTOMATIC_LENGTH = "for a number of epochs that milbench chose from the training part alone"
+AUTOMATIC_LENGTH = (
+    "for as long as minimised the log loss of a pilot run on a held-out fifth of the training "
+    "patients, which also set the temperature of the predictions"
+)
 """Completes "were trained with Adam (…) …" where a study states no `epochs`."""
+AUTOMATIC_TEST = "a running average of the weights was tested"
 OPTIMIZERS = {"adam": "Adam", "adamw": "AdamW", "sgd": "SGD with Nesterov momentum"}
 SWITCHES = {
     "standardize": "features standardised by the training part",
@@ -75,6 +79,8 @@ def _way(setup: Setup, solved: bool, validated: bool) -> str:
         text += f", with {listed(switches)}"
     if training["seeds"] > 1:
         text += f", from {training['seeds']} seeds per split"
+    if training["epochs"] is None and not solved:
+        text += f"; {AUTOMATIC_TEST}"
     if training["epochs"] is not None and not solved:
         kept = "the epoch of the lowest validation loss" if validated else "the last epoch"
         text += f"; {kept} was tested"

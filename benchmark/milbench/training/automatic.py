@@ -27,8 +27,8 @@ PATIENCE, LEAST_PATIENCE = 0.5, 1000
 """A pilot goes on beyond its best length by this share of it, and by this many bags."""
 USUAL_BAGS, NEAR_CHANCE = 2000, 0.95
 """While its loss is this near to that of the prior, it tells no length from another."""
-LEAST_GAIN = 0.005
-"""The share of the loss that longer training has to save."""
+LEAST_GAIN, LEAST_GAIN_IN_PATIENTS = 0.003, 0.2
+"""What longer training has to save of the prior's loss: a share, and a part of one patient's."""
 AVERAGE_EVERY, RECENCY = 4, 3
 
 
@@ -75,10 +75,13 @@ class Pilot(Averaged):
 
     def calibrated(self, scores: Tensor) -> tuple[Calibration, float]:
         assert self.validation is not None
-        patients = len(set(self.validation.patients)) or len(scores)
-        targets = softened(self.validation.targets.cpu(), patients)
+        targets = softened(self.validation.targets.cpu(), self._patients())
         weights, sigmoid_head = self._validation_weights(), self.settings.head == "sigmoid"
         return Calibration.fit(scores, targets, weights, self._prior(), sigmoid_head)
+
+    def _patients(self) -> int:
+        assert self.validation is not None
+        return len(set(self.validation.patients)) or len(self.validation.slides)
 
     def _prior(self) -> Tensor:
         sizes = self.train.targets.sum(0).cpu()
@@ -94,8 +97,9 @@ class Pilot(Averaged):
             return self._fail(f"the held-out loss became {loss} in epoch {epoch}")
         self.history["val_loss"].append(loss)
         seen, chance = self.bags_seen, self.calibrated(self._prior().expand_as(scores))[1]
+        least_gain = chance * max(LEAST_GAIN, LEAST_GAIN_IN_PATIENTS / self._patients())
         unlearned = self._best_loss > NEAR_CHANCE * chance and self.best_bags < USUAL_BAGS
-        if seen >= FEWEST_BAGS and (unlearned or loss < (1 - LEAST_GAIN) * self._best_loss):
+        if seen >= FEWEST_BAGS and (unlearned or loss < self._best_loss - least_gain):
             self.best_bags, self._best_loss = seen, loss
             self.kept_epoch, self.kept_scores = epoch, scores
         patience = max(PATIENCE * self.best_bags, LEAST_PATIENCE)
