@@ -255,7 +255,8 @@ def test_an_external_set_is_scored_by_the_models_already_trained(finished, moved
     assert runs.filter(dataset="cohort")["started"].equals(before["started"])
     assert runs.filter(dataset="abroad")["n_test"].to_list() == [32] * 16
     internal = probabilities(finished / "out")
-    assert len(internal.join(probabilities(moved / "out"), internal.columns)) == 2 * len(internal)
+    both = internal.join(probabilities(moved / "out"), internal.columns[:5])
+    assert ((both["p_tumour"] - both["p_tumour_right"]).abs() < 1e-5).sum() == 2 * len(internal)
     summary = pl.read_csv(moved / "out" / "summary.csv").filter(dataset="abroad", metric="accuracy")
     assert set(summary["method"]) == {"bootstrap"}
     assert (summary["ci_low"] < summary["mean"]).all()
