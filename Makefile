@@ -26,7 +26,7 @@ demo: setup
 	$(BIN)/milbench demo
 
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # Hosts in namespaces, `ray up`, killed nodes and drivers, full disks. It says what it needs.
 test-cluster: setup

@@ -14,9 +14,18 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 
 
+SLOWEST = ("test_docs.py", "test_published.py", "test_cluster.py", "test_features_study.py")
+
+
+def pytest_collection_modifyitems(items):
+    """Slow files go first, so that no worker is left with one at the end."""
+    items.sort(key=lambda item: item.path.name not in SLOWEST)
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+    torch.set_flush_denormal(False)  # a worker in this process sets it, and Hypothesis objects
 
 
 @pytest.fixture

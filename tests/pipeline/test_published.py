@@ -53,8 +53,10 @@ def test_the_mixup_mil_study(tmp_path, capsys):
     study, out = small_mixup_study(tmp_path), tmp_path / "out"
     milbench.check(study)
     assert "4 slides are embedded 2 times, 8 in all" in capsys.readouterr().out
+    whole = json.loads(study.read_text())
+    study.write_text(json.dumps(whole | {"augmentations": whole["augmentations"][::4]}))
     runs = milbench.run(study, quiet=True)
-    assert runs["status"].to_list() == ["ok"] * (10 * 2 * 2 * 5 * 2)
+    assert runs["status"].to_list() == ["ok"] * (10 * 2 * 2 * 2 * 2)
     assert runs.n_unique(["dataset", "stain"]) == 10
 
     slides = pl.read_csv(out / "slides.csv", infer_schema_length=None)

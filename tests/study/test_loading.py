@@ -133,7 +133,7 @@ def test_the_manuals_examples_are_read(tmp_path, monkeypatch):
     page = (REPOSITORY / "docs" / "tables.md").read_text(encoding="utf-8")
     blocks = [YAML(typ="safe").load(block) for block in re.findall("(?s)```yaml(.*?)```", page)]
     names = [list(load(write_study(tmp_path, **keys)).datasets) for keys in blocks]
-    assert names == [["breast"], ["colon"], ["cohort"]]
+    assert names == [["breast"], ["colon"], ["by-column", "by-id"], ["cohort"], ["cohort"]]
 
 
 def test_the_reference_is_current():

@@ -1,6 +1,7 @@
 import cv2
 import h5py
 import numpy as np
+import polars as pl
 import pytest
 
 import milbench
@@ -255,7 +256,9 @@ def test_what_could_never_be_built_is_refused_before_any_work(tmp_path):
 
 def test_an_external_set_may_lack_a_class_but_not_add_one(folder, capsys):
     labels = (
-        read_csv(folder / "labels.csv").with_columns(patient_id="slide_id").filter(label="normal")
+        read_csv(folder / "labels.csv")
+        .with_columns(patient_id="b" + pl.col("slide_id"))
+        .filter(label="normal")
     )
     own = {"labels": "labels.csv", "features": "features"}
     feature_cohort(folder / "b", seed=1)

@@ -159,7 +159,7 @@ def test_the_probe_is_scikit_learns_logistic_regression(classes, balanced, monke
     x, new = (np.stack([s.features.mean(0) for s in each.slides]) for each in (part, TEST))
     strength = 0.05 * len(x) * x.var(0).mean()
     theirs = LogisticRegression(
-        C=1 / strength, tol=1e-9, class_weight="balanced" * balanced or None
+        alpha=strength, tol=1e-9, class_weight="balanced" * balanced or None
     )
     theirs.fit(x.astype(float), part.targets.argmax(1))
     found = run.predict(TEST.slides).probabilities

@@ -27,6 +27,8 @@ PATIENCE, LEAST_PATIENCE = 0.5, 1000
 """A pilot goes on beyond its best length by this share of it, and by this many bags."""
 USUAL_BAGS, NEAR_CHANCE = 2000, 0.95
 """While its loss is this near to that of the prior, it tells no length from another."""
+FITTED = 0.05
+"""At this share of its first training loss, a model has had time enough, whatever the above say."""
 LEAST_GAIN, LEAST_GAIN_IN_PATIENTS = 0.003, 0.2
 """What longer training has to save of the prior's loss: a share, and a part of one patient's."""
 AVERAGE_EVERY, RECENCY = 4, 3
@@ -99,7 +101,9 @@ class Pilot(Averaged):
         seen, chance = self.bags_seen, self.calibrated(self._prior().expand_as(scores))[1]
         least_gain = chance * max(LEAST_GAIN, LEAST_GAIN_IN_PATIENTS / self._patients())
         unlearned = self._best_loss > NEAR_CHANCE * chance and self.best_bags < USUAL_BAGS
-        if seen >= FEWEST_BAGS and (unlearned or loss < self._best_loss - least_gain):
+        fitted = self.history["train_loss"][-1] < FITTED * self.history["train_loss"][0]
+        better = loss < self._best_loss - least_gain or (unlearned and not fitted)
+        if better and (fitted or seen >= FEWEST_BAGS):
             self.best_bags, self._best_loss = seen, loss
             self.kept_epoch, self.kept_scores = epoch, scores
         patience = max(PATIENCE * self.best_bags, LEAST_PATIENCE)
