@@ -1,14 +1,12 @@
 """Makes an encoder faster, by each means that leaves its features as they were."""
 
 import copy
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils import fuse_conv_bn_eval
 
 from milbench.features.encoder import Encoder
@@ -17,12 +15,6 @@ from milbench.features.encoder import Encoder
 MIN_PROBE_COSINE = 0.9997
 # Rounding errors in the first layers grow the most, so those are the first to stay in float32.
 FLOAT32_SHARES = (0.01, 0.2, 0.45)
-FASTEST_ATTENTION = [
-    SDPBackend.CUDNN_ATTENTION,
-    SDPBackend.FLASH_ATTENTION,
-    SDPBackend.EFFICIENT_ATTENTION,
-    SDPBackend.MATH,
-]
 
 
 class HalfPrecision(nn.Module):
@@ -43,22 +35,6 @@ class HalfPrecision(nn.Module):
     def forward(self, tiles: Tensor) -> Tensor:
         with torch.autocast(self.device_type, self.dtype):
             return self.encoder(tiles).float()
-
-
-class WhollyHalf(nn.Module):
-    """A copy all in float16, for a GPU. Autocast would convert around every norm."""
-
-    dtype = torch.float16
-
-    def __init__(self, encoder: Encoder) -> None:
-        super().__init__()
-        self.encoder = copy.deepcopy(encoder).half()
-
-    def forward(self, tiles: Tensor) -> Tensor:
-        # cuDNN plans anew for each batch size, which a slide's last batch would not repay.
-        order = FASTEST_ATTENTION[len(tiles) % 64 > 0 :]
-        with sdpa_kernel(order, set_priority=True):
-            return self.encoder(tiles.half()).float()
 
 
 def probe_tiles(size: int) -> Tensor:
@@ -94,21 +70,17 @@ def fold_batch_norms(encoder: Encoder, probe: Tensor, expected: Tensor) -> Encod
 
 
 @torch.no_grad()
-def half_precision(
-    encoder: Encoder, probe: Tensor, expected: Tensor
-) -> WhollyHalf | HalfPrecision | None:
+def half_precision(encoder: Encoder, probe: Tensor, expected: Tensor) -> HalfPrecision | None:
     """The fastest faithful 16-bit form, if the device has one."""
-    has_weights = next(encoder.parameters(), None) is not None
-    for candidate in _forms(encoder, probe.is_cuda) if has_weights else ():
+    if probe.is_cuda:
+        dtype = torch.float16
+    elif torch.cpu.get_capabilities().get("avx512_bf16"):
+        dtype = torch.bfloat16
+    else:
+        return None
+    for share in FLOAT32_SHARES if next(encoder.parameters(), None) is not None else ():
+        candidate = HalfPrecision(encoder, dtype, share)
         with suppress(RuntimeError, TypeError):  # not every operation has a 16-bit form
             if torch.cosine_similarity(candidate(probe), expected).min() >= MIN_PROBE_COSINE:
                 return candidate
     return None
-
-
-def _forms(encoder: Encoder, on_gpu: bool) -> Iterator[WhollyHalf | HalfPrecision]:
-    if on_gpu:
-        yield WhollyHalf(encoder)
-    if on_gpu or torch.cpu.get_capabilities().get("avx512_bf16"):
-        for share in FLOAT32_SHARES:
-            yield HalfPrecision(encoder, torch.float16 if on_gpu else torch.bfloat16, share)
