@@ -5,7 +5,7 @@ BIN := .venv/bin
 UV := $(or $(shell command -v uv),.uv/bin/uv)
 export UV_SYSTEM_CERTS ?= true
 
-.PHONY: setup demo test test-cluster lint speed
+.PHONY: setup demo test test-slow test-cluster lint speed
 setup: .venv/.installed
 
 .uv/bin/uv:
@@ -26,7 +26,10 @@ demo: setup
 	$(BIN)/milbench demo
 
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m "not slow"
+
+test-slow: setup
+	$(BIN)/pytest -m slow
 
 # Hosts in namespaces, `ray up`, killed nodes and drivers, full disks. It says what it needs.
 test-cluster: setup

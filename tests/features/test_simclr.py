@@ -67,6 +67,7 @@ def test_an_interrupted_training_ends_where_an_unbroken_one_does(tmp_path, monke
     torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict())
 
 
+@pytest.mark.slow
 def test_a_short_run_on_real_tiles_beats_its_untrained_network(real_data, tmp_path):
     paths = sorted((real_data / "tiles").glob("*/*.jpg"))
     images = [cv2.imread(path, cv2.IMREAD_COLOR_RGB) for path in paths]

@@ -111,6 +111,7 @@ def test_simclr_is_refused_slides_of_tested_patients(tmp_path):
         milbench.check(write_study(tmp_path, **keys))
 
 
+@pytest.mark.slow
 def test_the_bright_study(tmp_path, without_ray):
     study = YAML(typ="safe").load(REPOSITORY / "configs" / "bright.yaml")
     subtypes = ["PB", "UDH", "ADH", "FEA", "DCIS", "IC"]

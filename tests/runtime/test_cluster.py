@@ -114,6 +114,7 @@ def imported(code):
     return set(subprocess.check_output(command, text=True).splitlines()[-1].split())
 
 
+@pytest.mark.slow
 def test_kills_lose_nothing_and_repeat_nothing(tmp_path):
     """`make test-cluster` has the long form."""
     feature_cohort(tmp_path)
